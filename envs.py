@@ -1,0 +1,266 @@
+"""Families of tasks, batched in numpy.
+
+A family is a distribution of tasks. `family.sample(n, seed)` draws n tasks and
+`family.given(params)` names them; both return the family with `params` filled in.
+The dynamics are pure functions of a batch of rows, where row i plays task `task[i]`:
+
+    state = tasks.reset(task, rng)
+    state, reward, terminated, truncated = tasks.step(task, state, action, rng)
+    observation = tasks.observe(state)
+
+As in Gymnasium, the physics only terminates. The caller cuts an episode off after
+`horizon` steps, and that is a time limit, not a failure.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+Step = tuple[Array, Array, Array, Any]  # state, reward, terminated, truncated
+Range = float | tuple[float, float]  # one value, or the ends of a uniform distribution
+F = TypeVar("F", bound="Family")
+
+MAX_ARMS = 100
+
+
+class Family:
+    """What the families share. A new one adds `draw`, `reset`, `step` and the two sizes."""
+
+    n_actions: int
+    horizon: int
+    settings: dict[str, Any] = {}  # overrides of hmcn.Settings
+    paper_settings: dict[str, Any] = {}  # further ones under the preset "paper"
+    params: Array = np.empty(0)  # [tasks, ...], hidden from learners
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        """The parameters of n random tasks."""
+        raise NotImplementedError
+
+    def check(self, params: Array) -> None:
+        """Raise ValueError unless each row of `params` is a task of this family."""
+
+    def given(self: F, params: ArrayLike) -> F:
+        """The tasks with exactly these parameters, one row each."""
+        tasks = copy.copy(self)
+        tasks.params = np.array(params)
+        self.check(tasks.params)
+        return tasks
+
+    def sample(self: F, n: int, seed: Any = 0) -> F:
+        """n random tasks. `seed` is anything that `numpy.random.default_rng` takes."""
+        return self.given(self.draw(n, np.random.default_rng(seed)))
+
+    def observe(self, state: Array) -> Array:
+        return state
+
+    def __len__(self) -> int:
+        return len(self.params)
+
+
+def uniform(bounds: Range, n: int, rng: Generator) -> Array:
+    low, high = np.broadcast_to(bounds, 2)
+    return rng.uniform(low, high, n)
+
+
+def require(holds: Any, rule: str) -> None:
+    if not np.all(holds):
+        raise ValueError(rule)
+
+
+class Bandit(Family):
+    """The paper's dependent multi-armed bandit (section IV-B).
+
+    Task:        arm probabilities [arms], drawn from Dirichlet(1, ..., 1)
+    Observation: the constant 1
+    Action:      the arm to pull
+    Reward:      1 with that arm's probability, else 0
+    End:         every pull terminates its episode
+    """
+
+    horizon = 1
+    # Pulls are cheap and noisy, and a short history of them is all there is to read.
+    settings = dict(trials=25, test_tasks=1000, updates=600, segment=32, life=2, copies=8)
+    settings |= dict(adapt_steps=8, runner_up=0.9)
+    paper_settings = dict(train_tasks=200, segment=10, life=10, adapt_steps=32)
+
+    def __init__(self, arms: int = 4) -> None:
+        require(2 <= arms <= MAX_ARMS, f"arms must be from 2 to {MAX_ARMS}, not {arms}")
+        self.n_actions = arms
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return rng.dirichlet(np.ones(self.n_actions), n)
+
+    def check(self, params: Array) -> None:
+        require(params.shape[1:] == (self.n_actions,), f"a task is a row of {self.n_actions} arms")
+        require((params >= 0) & (params <= 1), "arm probabilities must be from 0 to 1")
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return np.ones((len(task), 1))
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        won = rng.random(len(task)) < self.params[task, action]
+        return state, won.astype(float), np.ones(len(task), bool), False
+
+    def expected_rewards(self, task: Array) -> Array:
+        """[rows, arms], for exact scoring only."""
+        return self.params[task]
+
+
+class CartPole(Family):
+    """Gymnasium's CartPole with another pole in each task (section IV-C).
+
+    Task:        (length, mass, motor). `length` is half the pole, as in Gymnasium.
+                 `motor` is 1, or -1 (wired backwards) in a share `reversed` of the tasks
+    Observation: cart position and velocity, pole angle and angular velocity
+    Start:       each uniform in [-0.05, 0.05]
+    Action:      0 pushes left and 1 right with 10 N, times `motor`; Euler steps of 0.02 s
+    Reward:      1 for every step, the last one included
+    End:         terminates past 2.4 m or 12 degrees; time limit of 200 steps
+    """
+
+    n_actions = 2
+    horizon = 200
+    paper_settings = dict(train_tasks=500)
+
+    def __init__(self, length: Range = 0.5, mass: Range = 0.1, reversed: float = 0.0) -> None:
+        require(0 <= reversed <= 1, f"reversed must be from 0 to 1, not {reversed}")
+        self.length, self.mass, self.reversed = length, mass, reversed
+        self.settings = dict(updates=1500 if reversed else 400)
+        self.check(np.stack([np.broadcast_to(ends, 2) for ends in (length, mass, 1)], axis=1))
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        motor = np.where(rng.random(n) < self.reversed, -1.0, 1.0)
+        return np.stack([uniform(self.length, n, rng), uniform(self.mass, n, rng), motor], axis=1)
+
+    def check(self, params: Array) -> None:
+        require(params.shape[1:] == (3,), "a task is a row of (length, mass, motor)")
+        require(np.isfinite(params).all() & (params[:, :2] > 0), "length and mass must be positive")
+        require(abs(params[:, 2]) == 1, "motor must be 1 or -1")
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return rng.uniform(-0.05, 0.05, (len(task), 4))
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        length, mass, motor = self.params.take(task, axis=0).T
+        _, velocity, angle, spin = state.T
+        sin, cos = np.sin(angle), np.cos(angle)
+        total_mass = mass + 1.0  # the cart weighs 1 kg
+        share = mass / total_mass
+        lever = share * length
+        push = motor * (20.0 * action - 10.0) / total_mass + lever * spin * spin * sin
+        angular = (9.8 * sin - cos * push) / (length * (4 / 3) - lever * cos * cos)
+        linear = push - lever * angular * cos
+        state = state + 0.02 * np.array([velocity, linear, spin, angular]).T
+        fell = (abs(state[:, 0]) > 2.4) | (abs(state[:, 2]) > math.radians(12))
+        return state, np.ones(len(task)), fell, False
+
+
+class MountainCar(Family):
+    """Gymnasium's MountainCar with two actions and another goal in each task (section IV-D).
+
+    Task:        (height,) of the goal on the right-hand hill, from 0.2 to 1.
+                 The ground at x has height 0.45 sin(3x) + 0.55
+    Observation: position in [-1.2, 0.6] and velocity in [-0.07, 0.07]; the goal is unseen
+    Start:       at rest, uniform in [-0.6, -0.4]
+    Action:      0 drives left and 1 right
+    Reward:      -1 for every step
+    End:         terminates at or right of the goal; time limit of 600 steps
+    """
+
+    n_actions = 2
+    horizon = 600
+    settings = dict(updates=1200, segment=16, life=50)
+    paper_settings = dict(train_tasks=1000, segment=8, life=600)
+
+    def __init__(self, height: Range = (0.2, 1.0)) -> None:
+        self.height = height
+        self.check(np.reshape(height, (-1, 1)))
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return uniform(self.height, n, rng)[:, None]
+
+    def check(self, params: Array) -> None:
+        require(params.shape[1:] == (1,), "a task is a row of (height,)")
+        require((params >= 0.2) & (params <= 1), "the goal's height must be from 0.2 to 1")
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return np.array([rng.uniform(-0.6, -0.4, len(task)), np.zeros(len(task))]).T
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        x, velocity = state.T
+        velocity = (velocity + 0.002 * action - 0.001 - 0.0025 * np.cos(3 * x)).clip(-0.07, 0.07)
+        x = (x + velocity).clip(-1.2, 0.6)
+        velocity[(x == -1.2) & (velocity < 0)] = 0  # the left wall stops the car
+        goal = np.arcsin((self.params[task, 0] - 0.55) / 0.45) / 3
+        return np.array([x, velocity]).T, np.full(len(task), -1.0), x >= goal, False
+
+
+class Gym(Family):
+    """Any Gymnasium environments with discrete actions, stepped one by one.
+
+    Task:        a seed. `make(numpy.random.default_rng(seed))` builds its environment
+    Observation: a Box, flattened, or a Discrete, one-hot
+    End:         as the environment says. The time limit is `horizon`, by default the
+                 environment's own `max_episode_steps`
+    """
+
+    def __init__(self, make: Callable[[Generator], Any], horizon: int | None = None) -> None:
+        from gymnasium import spaces
+
+        env = make(np.random.default_rng(0))
+        self.make, self.flatten = make, spaces.flatten
+        self.spaces = seen, actions = env.observation_space, env.action_space
+        require(isinstance(actions, spaces.Discrete), f"actions must be Discrete, not {actions}")
+        require(seen.is_np_flattenable, f"observations must have a fixed size, unlike {seen}")
+        self.n_actions = int(actions.n)
+        self.horizon = horizon or getattr(env.spec, "max_episode_steps", None) or 0
+        require(self.horizon, "the environment has no time limit: pass Gym(make, horizon=...)")
+        env.close()
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return rng.integers(2**63, size=n)
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        state = np.empty((len(task), 2), object)  # environment, observation
+        for row, seed in zip(state, self.params[task]):
+            env = self.make(np.random.default_rng(seed))
+            require(env.action_space == self.spaces[1], "all tasks must have the same actions")
+            row[0], row[1] = env, env.reset(seed=int(rng.integers(2**31)))[0]
+        return state
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        outcomes = np.empty((len(task), 3))  # reward, terminated, truncated
+        for i, (env, choice) in enumerate(zip(state[:, 0], action + self.spaces[1].start)):
+            state[i, 1], *outcomes[i], _ = env.step(int(choice))
+        reward, terminated, truncated = outcomes.T
+        return state, reward, terminated > 0, truncated > 0
+
+    def observe(self, state: Array) -> Array:
+        return np.array([self.flatten(self.spaces[0], seen) for seen in state[:, 1]])
+
+
+TASKS = ("bandit", "cartpole", "cartpole-mass", "cartpole-reversed", "mountaincar")
+
+
+def named(task: str, arms: int | None = None, test_height: float | None = None) -> tuple[Family, Family]:
+    """The families that a command's `--task` trains on and is tested on."""
+    require(task in TASKS, f"unknown task {task!r}: choose from {', '.join(TASKS)}")
+    require(arms is None or task == "bandit", "--arms applies only to --task bandit")
+    require(test_height is None or task == "mountaincar", "--test-height applies only to --task mountaincar")
+    if task == "mountaincar":
+        return MountainCar(), MountainCar(0.5 if test_height is None else test_height)
+    family = {
+        "bandit": Bandit() if arms is None else Bandit(arms),
+        "cartpole": CartPole(length=(1, 8)),
+        "cartpole-mass": CartPole(mass=(1, 3)),
+        "cartpole-reversed": CartPole(length=(0.5, 2), reversed=0.5),
+    }[task]
+    return family, family
