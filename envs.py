@@ -264,3 +264,10 @@ def named(task: str, arms: int | None = None, test_height: float | None = None) 
         "cartpole-reversed": CartPole(length=(0.5, 2), reversed=0.5),
     }[task]
     return family, family
+
+
+def describe(family: Family) -> dict[str, Any]:
+    """The flags of `named` that led to this test family."""
+    if isinstance(family, Bandit):
+        return {"arms": family.n_actions}
+    return {"test_height": family.height} if isinstance(family, MountainCar) else {}

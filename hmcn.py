@@ -14,15 +14,17 @@ if __name__ == "__main__":  # no traceback for a Ctrl-C while torch loads
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 import argparse
+import importlib
 import io
 import json
 import math
 import os
 import sys
+import tempfile
 import time
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import partial
 from itertools import count, pairwise
 from numbers import Integral, Real
 from pathlib import Path
@@ -74,7 +76,7 @@ class Settings:
     critic_rate: float = setting(8e-3, "learning rate of the shared nets", 0, 1e3, paper=1e-4)
     actor_rate: float = setting(2e-2, "learning rate of actors in stage 1", 0, 1e3, paper=1e-4)
     decay: bool = setting(True, "warm the shared nets' rate up, then lower it to 0", paper=False)
-    momentum: float = setting(0.5, "Adam's beta 1 for the shared nets", 0, 0.999, paper=0.9)
+    momentum: float = setting(0.5, "Adam's beta 1", 0, 0.999, paper=0.9)
     orthogonal: bool = setting(True, "orthogonalise the shared nets' updates", paper=False)
     gamma: float = setting(0.99, "discount factor", 0, 0.9999)
     trace: float = setting(1.0, "lambda of the targets; 0: one step", paper=0.0)
@@ -203,12 +205,28 @@ def rollout(episodes: Episodes, policy: Policy, steps: int | None = None) -> Ste
     return Steps(*(torch.from_numpy(x.swapaxes(0, 1).copy()).unflatten(0, episodes.shape) for x in record))
 
 
+class NewTasks(NamedTuple):
+    """All that stage 2 gets of its N tasks: `trial(policy)` plays one episode of each."""
+
+    n: int
+    horizon: int
+    trial: Callable[[Policy], Steps]
+
+    @staticmethod
+    def of(tasks: Tasks, task: Array, rng: Generator) -> NewTasks:
+        def trial(policy: Policy) -> Steps:
+            return rollout(Episodes(tasks, task[:, None], rng), policy)
+
+        return NewTasks(len(task), tasks.horizon, trial)
+
+
 class Scales(nn.Module):
     """Running means and spreads of what was seen: over all tasks, or for each of `rows` tasks."""
 
-    def __init__(self, n_observations: int, settings: Settings, rows: int = 1) -> None:
+    def __init__(self, n_observations: int, n_actions: int, settings: Settings, rows: int = 1) -> None:
         super().__init__()
         self.size, self.settings = n_observations, settings
+        self.actions = torch.eye(n_actions) * (n_actions if settings.scaled else 1)  # mean 1
         shape = rows, 1, 1, 2 * n_observations + 3  # state, its change, reward, terminated, value
         self.mean: Tensor
         self.spread: Tensor
@@ -234,13 +252,18 @@ class Scales(nn.Module):
         reward, stop, gamma = mean[..., -2:-1], mean[..., -1:], self.settings.gamma
         length = 1 / (1 - gamma * (1 - stop))
         luck = variance[..., -2:-1] + reward**2 * stop * (1 - stop) / (1 - gamma**2 * (1 - stop))
-        spread = np.sqrt(np.concatenate([variance, luck * (length / 4) ** 2], -1))
+        spread = np.sqrt(np.concatenate([variance, luck * (length / 2) ** 2], -1))
         self.mean = torch.from_numpy(np.concatenate([mean, reward * length], -1)).float()
         self.spread = torch.from_numpy(np.where(spread > 0, spread, 1)).float()
 
     def standard(self, x: Tensor) -> Tensor:
         """States, or whole rows of `facts`, in standard units."""
         return (x - self.mean[..., : x.shape[-1]]) / self.spread[..., : x.shape[-1]]
+
+    def with_each_action(self, states: Tensor) -> Tensor:
+        """[..., S] -> [..., A, S + A]: what a critic reads."""
+        shape = *states.shape[:-1], len(self.actions), -1
+        return torch.cat([states[..., None, :].expand(shape), self.actions.expand(shape)], -1)
 
     def value(self, standard: Tensor) -> Tensor:
         return torch.addcmul(self.mean[..., -1:], standard, self.spread[..., -1:])
@@ -249,8 +272,9 @@ class Scales(nn.Module):
 class Replay:
     """The latest rows that each of N tasks produced, in order and without padding."""
 
-    def __init__(self, n: int, width: int, most: int) -> None:
-        self.rows, self.count = torch.zeros(n, min(most, 10_000), width), np.zeros((n, 1), int)
+    def __init__(self, new: NewTasks, width: int, trials: int) -> None:
+        self.rows = torch.zeros(new.n, min(trials * new.horizon, 10_000), width)
+        self.count = np.zeros((new.n, 1), int)
 
     def add(self, rows: Tensor, valid: Tensor) -> None:  # [N, 1, T, width], [N, 1, T]
         task, t = valid[:, 0].numpy().nonzero()
@@ -332,7 +356,7 @@ class Stack:
 class Adam:
     """Adam for each row of `weights` apart. (torch.optim also takes a second to import.)"""
 
-    def __init__(self, weights: Tensor, momentum: float = 0.9) -> None:
+    def __init__(self, weights: Tensor, momentum: float) -> None:
         self.weights, self.momentum = weights.detach(), momentum
         self.mean, self.square = torch.zeros(2, *weights.shape)
         self.count = torch.zeros(len(weights), 1)
@@ -381,7 +405,7 @@ class Learner(nn.Module):
         super().__init__()
         self.n_observations, self.n_actions, self.settings = n_observations, n_actions, settings
         self.actor_sizes = [n_observations, *[settings.actor_width] * settings.actor_depth, n_actions]
-        self.scales = Scales(n_observations, settings)
+        self.scales = Scales(n_observations, n_actions, settings)
         self.train_steps, self.train_seconds = 0, 0.0
 
     @classmethod
@@ -403,8 +427,8 @@ class Learner(nn.Module):
         kept = settings.test_tasks * (settings.trials + sum(i * o for i, o in pairwise(self.actor_sizes)))
         require(kept <= 10**9, f"test_tasks x (trials + actor weights) is {kept:,}; the limit is 10^9")
 
-    def lessons(self, start: Callable[[], Episodes], settings: Any, rng: Generator) -> Iterator[Lesson]:
-        """The actors before any trial, then after each. `start()` opens a trial of every task."""
+    def lessons(self, new: NewTasks, settings: Any, rng: Generator) -> Iterator[Lesson]:
+        """The actors before any trial, then after each."""
         raise NotImplementedError
 
 
@@ -441,7 +465,7 @@ class HMCN(Learner):
     def context(self, steps: Steps) -> Tensor:
         """Eq. 6: [N, T, features] of (state, action, reward), from the first of the G episodes."""
         steps = Steps(*(x[:, :1] for x in steps))
-        size, action = self.n_observations, torch.eye(self.n_actions)[steps.actions * steps.valid]
+        size, action = self.n_observations, self.scales.actions[steps.actions * steps.valid]
         state, change, reward, _ = self.scales.standard(Scales.facts(steps)).split([size, size, 1, 1], -1)
         if self.settings.effects:  # file the reward and the change of state under their action
             filed = (action[..., None] * torch.cat([change, reward], -1)[..., None, :]).flatten(-2)
@@ -466,19 +490,14 @@ class HMCN(Learner):
 
     def forward(self, states: Tensor, k: Tensor) -> Tensor:
         """Q of every action [N, G, T, A], from standard states [N, G, T, S] and their k."""
-        pairs = with_each_action(states, self.n_actions)  # [N, G, T, A, S + A]
+        pairs = self.scales.with_each_action(states)  # [N, G, T, A, S + A]
         k = k[..., None, :].expand(*pairs.shape[:-1], -1)
         judged = self.basic_critic(pairs.flatten(0, -2))
         q = self.meta_critic(torch.cat([judged, k.flatten(0, -2)], 1))
         return self.scales.value(q.view(pairs.shape[:-1]))
 
-    def lessons(self, start: Callable[[], Episodes], settings: Any, rng: Generator) -> Iterator[Lesson]:
-        return train_new_actors(self, start, settings, rng)
-
-
-def with_each_action(states: Tensor, n_actions: int) -> Tensor:
-    shape = *states.shape[:-1], n_actions, -1
-    return torch.cat([states[..., None, :].expand(shape), torch.eye(n_actions).expand(shape)], -1)
+    def lessons(self, new: NewTasks, settings: Any, rng: Generator) -> Iterator[Lesson]:
+        return train_new_actors(self, new, settings, rng)
 
 
 # ---------------------------------------- The two losses ----------------------------------------
@@ -509,10 +528,16 @@ def td_errors(q: Tensor, value: Tensor, next_value: Tensor, steps: Steps, settin
     with torch.no_grad():
         future = settings.gamma * next_value + settings.gap * (taken - value)
         errors = steps.rewards + future.where(~steps.terminated, 0) - taken
-        total, carry = errors.numpy(), (settings.gamma * settings.trace * ~steps.ended).numpy()
-        for t in reversed(range(total.shape[-1] - 1)):  # add the later errors of the same episode
-            total[..., t] += carry[..., t] * total[..., t + 1]
-    return errors + (taken.detach() - taken)
+        target = taken + discounted(errors, settings.gamma * settings.trace, steps.ended)
+    return target - taken
+
+
+def discounted(x: Tensor, factor: float, ended: Tensor) -> Tensor:
+    """x[t] + factor x[t + 1] + factor^2 x[t + 2] + ..., to the end of each episode."""
+    total, carry = x.numpy().astype(np.float32), np.where(ended.numpy(), 0, np.float32(factor))
+    for t in reversed(range(total.shape[-1] - 1)):
+        total[..., t] += carry[..., t] * total[..., t + 1]
+    return torch.from_numpy(total)
 
 
 def critic_loss(critic: HMCN, actors: Stack, steps: Steps, k: Tensor, q: Tensor, log_policy: Tensor) -> Tensor:
@@ -557,7 +582,7 @@ def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = bool
     pool = family.sample(settings.train_tasks or n * (settings.updates // life + 2), rng)
     episodes = Episodes(pool, (np.arange(n) % len(pool))[:, None].repeat(settings.copies, 1), rng)
     actors, next_task = Stack.fresh(critic.actor_sizes, n, rng), count(n)
-    actor_adam, memory = Adam(actors.weights), torch.zeros(2, 1, n, settings.lstm_width)
+    actor_adam, memory = Adam(actors.weights, settings.momentum), torch.zeros(2, 1, n, settings.lstm_width)
     age = np.arange(n) * life // n * settings.stagger
     whim = rng.integers(family.n_actions, size=episodes.shape)
 
@@ -617,7 +642,7 @@ def trial_policy(judge: Callable[[Tensor], Tensor], actors: Stack, scales: Scale
         return exploring(policy, actors.sizes[-1], min(1, trial / 10), whim, settings, rng)
 
     def act(states: Array) -> Array:  # only the runner-up can show that the favourite is not best
-        ranking = judge(scales.standard(torch.from_numpy(states[:, :, None]))).numpy().argsort()
+        ranking = judge(scales.standard(torch.from_numpy(states[:, :, None]))).detach().numpy().argsort()
         doubt = rng.random(states.shape[:2]) < settings.runner_up
         return np.where(doubt, ranking[:, :, 0, -2], ranking[:, :, 0, -1])
 
@@ -629,19 +654,17 @@ def teach(actors: Stack, adam: Adam, judge: Callable[[Tensor], Tensor], draw: Ca
     for step in range(settings.adapt_steps):
         if step % 4 == 0:  # judging costs more than learning, so each batch serves four times
             states = distinct(draw())
-            q = judge(states)
+            q = judge(states).detach()
         loss = actor_loss(actors.log_policy(states), q, settings)
         adam.descend(loss, actors, settings.adapt_rate)
     require_bounded(loss / len(q), "actor")
 
 
-def train_new_actors(critic: HMCN, start: Callable[[], Episodes], settings: Settings, rng: Generator) -> Iterator[Lesson]:
+def train_new_actors(critic: HMCN, new: NewTasks, settings: Settings, rng: Generator) -> Iterator[Lesson]:
     """Stage 2 (Table 2): the frozen critic teaches one fresh actor for each new task."""
-    episodes, scales = start(), critic.scales
-    n, most = episodes.shape[0], settings.trials * episodes.tasks.horizon
-    actors = Stack.fresh(critic.actor_sizes, n, rng)
-    adam, seen = Adam(actors.weights), Replay(n, critic.n_observations, most)
-    memory = torch.zeros(2, 1, n, settings.lstm_width)
+    actors, scales = Stack.fresh(critic.actor_sizes, new.n, rng), critic.scales
+    adam, seen = Adam(actors.weights, settings.momentum), Replay(new, critic.n_observations, settings.trials)
+    memory = torch.zeros(2, 1, new.n, settings.lstm_width)
 
     def judge(states: Tensor) -> Tensor:  # with all that is known of the task so far
         return critic(states, k[:, None, None])
@@ -651,7 +674,7 @@ def train_new_actors(critic: HMCN, start: Callable[[], Episodes], settings: Sett
         if trial:
             teach(actors, adam, judge, lambda: scales.standard(seen.sample(rng, 64)), settings)
         yield Lesson(actors.unscaled(scales), k)
-        steps = rollout(start() if trial else episodes, trial_policy(judge, actors, scales, trial, settings, rng))
+        steps = new.trial(trial_policy(judge, actors, scales, trial, settings, rng))
         seen.add(steps.states[:, :, :-1], steps.valid)
         _, memory = critic.read(steps, memory)
 
@@ -698,7 +721,7 @@ def adapt(learner: Learner, tasks: Tasks, progress: Progress = bool, **overrides
     trials = [t for t in range(settings.trials + 1) if t < 5 or t % 5 == 0 or t == settings.trials]
     scores, last = np.empty((2, len(trials), len(tasks))), []
     for task in chunks(len(tasks)):
-        lessons = learner.lessons(partial(Episodes, tasks, task[:, None], rng), settings, rng)
+        lessons = learner.lessons(NewTasks.of(tasks, task, rng), settings, rng)
         for trial, lesson in zip(range(settings.trials + 1), lessons):
             if trial in trials:
                 scored = score(lesson.actors, tasks, task, settings.score_episodes, score_rng)
@@ -723,3 +746,192 @@ def random_scores(tasks: Tasks, settings: Settings) -> Array:
     sizes, rng = [count_observations(tasks), tasks.n_actions], np.random.default_rng([settings.seed, 4])
     blank = torch.zeros((sizes[0] + 1) * sizes[1])
     return np.hstack([score(Stack(sizes, blank.repeat(len(task), 1)), tasks, task, settings.score_episodes, rng) for task in chunks(len(tasks))])
+
+
+# ------------------------------------ Checkpoints and results ------------------------------------
+
+FORMAT = 1  # of checkpoints and of result files
+
+
+def write(path: str | Path, data: bytes) -> None:
+    """Replace the file at once or not at all, so that a crash never leaves half of one."""
+    path = Path(path).expanduser().resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        Path(folder, "new").write_bytes(data)
+        Path(folder, "new").replace(path)
+
+
+def save(learner: Learner, path: str | Path) -> None:
+    facts = {key: getattr(learner, key) for key in ("name", "train_steps", "train_seconds")}
+    shape = int(learner.n_observations), int(learner.n_actions)
+    content = dict(shape=shape, settings=asdict(learner.settings), weights=learner.state_dict())
+    torch.save({"hmcn_format": FORMAT} | facts | content, buffer := io.BytesIO())
+    write(path, buffer.getvalue())
+
+
+def load(path: str | Path, kinds: Sequence[type[Learner]] = (HMCN,)) -> Learner:
+    """Read what `save` wrote. No code in the file is run."""
+    data, by_name = io.BytesIO(Path(path).expanduser().read_bytes()), {kind.name: kind for kind in kinds}
+    try:
+        require(zipfile.ZipFile(data).testzip() is None, "torch does not look at the checksums")
+        data.seek(0)
+        saved = torch.load(data, weights_only=True)
+        version = int(dict(saved)["hmcn_format"])
+    except Exception as error:  # torch raises many kinds
+        raise ValueError(f"{path} is cut off, damaged or not an hmcn checkpoint") from error
+    require(version <= FORMAT, f"{path} has format {version}, from a newer hmcn: upgrade to read it")
+    require(saved["name"] in by_name, f"{path} holds {saved['name']}: read it with baselines.load")
+    kind, (n_observations, n_actions) = by_name[saved["name"]], saved["shape"]
+    with torch.random.fork_rng(devices=[]):
+        learner = kind(n_observations, n_actions, kind.Settings(**saved["settings"]))
+    learner.load_state_dict(saved["weights"])
+    learner.train_steps, learner.train_seconds = saved["train_steps"], saved["train_seconds"]
+    return learner.requires_grad_(False)
+
+
+def new_tasks(family: Tasks, settings: Settings) -> Any:
+    """The test tasks of a seed: the same for every algorithm, and apart from those of stage 1."""
+    return family.sample(settings.test_tasks, seed=settings.seed + 1)
+
+
+def record(learner: Learner, run: Run, seed: int) -> dict[str, Any]:
+    """One seed's entry in each list of a result file."""
+    costs = dict(train_steps=learner.train_steps, train_seconds=learner.train_seconds)
+    return dict(seeds=seed, scores=run.scores.tolist(), terminated=run.terminated.tolist(), **costs)
+
+
+def result(task: str, config: dict, trials: list[int], random: float, records: dict[str, list]) -> dict:
+    """A result file (docs/usage.md), from the `record`s of each algorithm."""
+    lists = {name: {key: [r[key] for r in rows] for key in rows[0]} for name, rows in records.items()}
+    return dict(format=FORMAT, task=task, config=config, trials=trials, random=random, results=lists)
+
+
+# ------------------------------------------ The command ------------------------------------------
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def add_flags(parser: argparse.ArgumentParser, envs: Any, kind: type[Settings]) -> None:
+    """The task's flags, and one for each field of `kind`."""
+    add = parser.add_argument
+    add("--task", required=True, choices=envs.TASKS, help="the family of tasks")
+    add("--arms", type=int, help="arms of the bandit (default: 4)")
+    add("--test-height", type=float, help="height of mountain car's test goal (default: 0.5)")
+    add("--preset", choices=["default", "paper"], help="paper: its letter (default: default)")
+    by_task = {task: kind.of(envs.named(task)[0]) for task in envs.TASKS}
+    for spec in fields(kind):
+        defaults = {"default": spec.default} | {task: getattr(s, spec.name) for task, s in by_task.items()}
+        defaults["paper"] = spec.metadata.get("paper", spec.default)
+        shown = "; ".join(f"{k}: {v}" for k, v in defaults.items() if k == "default" or v != spec.default)
+        how: dict[str, Any] = dict(type=type(spec.default), metavar="N")
+        if isinstance(spec.default, bool):
+            how = dict(action=argparse.BooleanOptionalAction)
+        add("--" + spec.name.replace("_", "-"), help=f"{spec.metadata['help']} ({shown})", **how)
+
+
+def chosen(flags: argparse.Namespace, kind: type[Settings]) -> dict[str, Any]:
+    """The preset and the settings that the user typed."""
+    names = "preset", *(spec.name for spec in fields(kind))
+    return {name: getattr(flags, name) for name in names if getattr(flags, name) is not None}
+
+
+def check_outputs(*outputs: str | None, source: str | None = None) -> None:
+    paths = [Path(name).expanduser().resolve() for name in outputs if name is not None]
+    sources = [Path(source).expanduser().resolve()] if source else []
+    for path in paths:
+        require((paths + sources).count(path) == 1, f"{path} is named twice: it would be overwritten")
+        require(path.is_file() or not path.exists(), f"cannot write {path}: it is not a regular file")
+        require(path.parent.is_dir(), f"cannot write {path}: its folder does not exist")
+        require(os.access(path, os.W_OK) or not path.exists(), f"cannot write {path}: it is read-only")
+        try:
+            tempfile.TemporaryFile(dir=path.parent).close()
+        except OSError as error:
+            raise ValueError(f"cannot write {path}: {error.strerror}") from error
+
+
+def progress_line(label: str) -> Progress:
+    """A live line with the time left, on a terminal only."""
+    began = shown = time.monotonic()
+
+    def show(done: float) -> None:
+        nonlocal shown
+        if sys.stderr.isatty() and done > 0 and (time.monotonic() > shown + 0.1 or done == 1):
+            shown = time.monotonic()
+            line = f"{label} {done:.0%}, {(shown - began) * (1 / done - 1):.0f} s left"
+            print(f"\r{line if done < 1 else '':50}\r", end="", file=sys.stderr, flush=True)
+
+    return show
+
+
+def mean_and_interval(scores: Array, digits: int) -> str:
+    text = f"{scores.mean():.{digits}f}"
+    if len(scores) > 1:  # Student's 97.5% quantile, as a series in 1 / df
+        t = np.polyval([1.4, 1.59, 2.556, 2.823, 2.372, 1.96], 1 / (len(scores) - 1))
+        text += f" +- {t * scores.std(ddof=1) / len(scores) ** 0.5:.{digits}f}"
+    return text
+
+
+def use_one_core() -> None:
+    torch.set_num_threads(1)  # more threads only slow nets this small
+    np.empty(31 << 20, np.uint8)  # after freeing this, glibc keeps smaller blocks instead of remapping
+
+
+def run_command(command: Callable[[], None]) -> None:
+    """Run a command. Bad input, divergence and Ctrl-C end in one line, not a traceback."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    use_one_core()
+    try:
+        command()
+    except (ValueError, OSError, FloatingPointError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("\ninterrupted", file=sys.stderr)
+        sys.exit(130)
+
+
+def train_and_test() -> None:
+    envs = importlib.import_module(".envs" if __package__ else "envs", __package__)
+    parser = Parser(description="Meta-train HMCN, freeze it, and test it on new tasks.", allow_abbrev=False)
+    parser.add_argument("--json", metavar="FILE", help="write the result (default: no file)")
+    parser.add_argument("--save", metavar="FILE", help="write the trained critic (default: no file)")
+    parser.add_argument("--load", metavar="FILE", help="read a critic and skip stage 1 (default: train)")
+    add_flags(parser, envs, Settings)
+    flags = parser.parse_args()
+    overrides = chosen(flags, Settings)
+    family, test_family = envs.named(flags.task, flags.arms, flags.test_height)
+    check_outputs(flags.json, flags.save, source=flags.load)
+
+    if flags.load is None:
+        critic: Learner = meta_train(family, progress=progress_line("stage 1"), **overrides)
+    else:
+        critic = load(flags.load)
+        critic.settings = for_stage_2(critic, overrides)
+        critic.check_test(family, critic.settings)
+    if flags.save:
+        save(critic, flags.save)
+    settings, bandit = critic.settings, flags.task == "bandit"
+    tasks = new_tasks(test_family, settings)
+    run, random = adapt(critic, tasks, progress=progress_line("stage 2")), random_scores(tasks, settings)
+
+    rows = [*zip(map(str, run.trials), run.task_scores, run.terminated), ("random", random[0], random[1].mean())]
+    rows += [("best arm", tasks.params.max(1), 1)] if bandit else []
+    print(f"HMCN on {flags.task}, meta-trained for {critic.train_steps:,} steps in {critic.train_seconds:.1f} s")
+    print(f"{'pulls' if bandit else 'episodes':>8}  score on {len(tasks):,} new tasks, with 95% interval")
+    for label, scores, reached in rows:
+        goal = f"  goal reached {reached:4.0%}" if flags.task == "mountaincar" else ""
+        print(f"{label:>8}  {mean_and_interval(scores, 3 if bandit else 1):15}{goal}".rstrip())
+    if flags.json:
+        config = asdict(settings) | envs.describe(test_family)
+        records = {"hmcn": [record(critic, run, settings.seed)]}
+        write(flags.json, json.dumps(result(flags.task, config, run.trials, random[0].mean(), records)).encode())
+
+
+def main() -> None:
+    run_command(train_and_test)
+
+
+if __name__ == "__main__":
+    main()

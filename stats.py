@@ -1,0 +1,96 @@
+"""Welch's t-test, t intervals and Holm's correction, on numpy and the standard library.
+
+Samples must be independent. To compare learning algorithms, pass one number for each seed:
+the tasks and episodes of one run share a trained network, so they are not.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class TTest(NamedTuple):
+    statistic: float
+    df: float
+    pvalue: float
+
+
+def welch_ttest(a: ArrayLike, b: ArrayLike, alternative: str = "two-sided") -> TTest:
+    """Test whether two means differ, without assuming equal variances.
+
+    `alternative` is "two-sided", "greater" (a's mean is above b's) or "less", as in SciPy.
+    Two constant samples show no spread to judge a difference by, so nothing is rejected:
+    the result is statistic 0, the pooled degrees of freedom and p = 1, equal or not.
+    """
+    if alternative not in ("two-sided", "greater", "less"):
+        raise ValueError(f"alternative must be two-sided, greater or less, not {alternative!r}")
+    (mean_a, error_a, df_a), (mean_b, error_b, df_b) = summarise(a), summarise(b)
+    error = math.hypot(error_a, error_b)
+    if error == 0:
+        return TTest(0.0, float(df_a + df_b), 1.0)
+    t = (mean_a - mean_b) / error
+    df = 1 / ((error_a / error) ** 4 / df_a + (error_b / error) ** 4 / df_b)  # Welch-Satterthwaite
+    if alternative == "two-sided":
+        return TTest(t, df, 2 * t_tail(abs(t), df))
+    return TTest(t, df, t_tail(t if alternative == "greater" else -t, df))
+
+
+def t_interval(sample: ArrayLike, confidence: float = 0.95) -> tuple[float, float]:
+    """The mean, and the half-width of its confidence interval."""
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence must be between 0 and 1, not {confidence}")
+    mean, error, df = summarise(sample)
+    low, high = 0.0, math.pi / 2  # bisect on the arctangent of t, which is bounded
+    for _ in range(60):
+        middle = (low + high) / 2
+        too_narrow = 2 * t_tail(math.tan(middle), df) > 1 - confidence
+        low, high = (middle, high) if too_narrow else (low, middle)
+    return mean, math.tan(low) * error
+
+
+def holm(pvalues: ArrayLike) -> np.ndarray:
+    """Holm's adjusted p-values, in the order given: each may be compared with alpha itself."""
+    p = np.asarray(pvalues, float)
+    if p.ndim != 1 or not np.all((p >= 0) & (p <= 1)):
+        raise ValueError("p-values must be a flat list of numbers from 0 to 1")
+    order, adjusted = np.argsort(p), np.empty_like(p)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return adjusted.clip(max=1)
+
+
+def summarise(sample: ArrayLike) -> tuple[float, float, int]:
+    """The mean, its standard error and the degrees of freedom."""
+    x = np.asarray(sample, float)
+    if x.ndim != 1 or len(x) < 2:
+        raise ValueError(f"a sample must be a flat list of at least 2 values, not shape {x.shape}")
+    if not np.isfinite(x).all():
+        raise ValueError("a sample holds a value that is NaN or infinite")
+    offsets = x - x[0]  # exactly 0 in a constant sample, whose mean may not round to its value
+    spread = math.hypot(*offsets - offsets.mean())
+    return float(x[0] + offsets.mean()), spread / math.sqrt(len(x) * (len(x) - 1)), len(x) - 1
+
+
+def t_tail(t: float, df: float) -> float:
+    """P(T > t) for Student's t. Small tails are computed directly, never as 1 minus something."""
+    radius = math.hypot(t, math.sqrt(df))
+    tail = incomplete_beta(df / 2, 0.5, df / radius / radius, (t / radius) ** 2) / 2
+    return tail if t >= 0 else 1 - tail
+
+
+def incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
+    """The regularised I_x(a, b), by its continued fraction. `rest` is 1 - x, free of rounding."""
+    if x == 0:
+        return 0.0
+    if x * (b + 1) > rest * (a + 1):  # the fraction converges fast only on the other side
+        return 1 - incomplete_beta(b, a, rest, x)
+    fraction = 1.0
+    for m in range(150, 0, -1):  # 1 + d1 / (1 + d2 / (1 + ...)), from the inside out
+        even = m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m))
+        odd = -(a + m - 1) * (a + b + m - 1) * x / ((a + 2 * m - 2) * (a + 2 * m - 1))
+        fraction = 1 + odd / (1 + even / fraction)
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    return math.exp(a * math.log(x) + b * math.log(rest) - log_beta) / (a * fraction)
