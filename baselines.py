@@ -1,7 +1,7 @@
 """The paper's three baselines, on the rollout, scoring and settings of hmcn.py.
 
-    learner = baselines.train("maml", family, seed=0)     # or "ac", "mc", "hmcn"
-    run = hmcn.adapt(learner, family.sample(100, seed=1))
+learner = baselines.train("maml", family, seed=0)     # or "ac", "mc", "hmcn"
+run = hmcn.adapt(learner, family.sample(100, seed=1))
 """
 
 from __future__ import annotations
@@ -51,7 +51,10 @@ class ActorCritic(hmcn.Learner):
         actors = hmcn.Stack.fresh(self.actor_sizes, n, rng)
         critics = hmcn.Stack.fresh([size + self.n_actions, 20, 1], n, rng)
         actor_adam, critic_adam = (hmcn.Adam(net.weights, settings.momentum) for net in (actors, critics))
-        scales, seen = hmcn.Scales(size, self.n_actions, settings, n), hmcn.Replay(new, 2 * size + 4, settings.trials)
+        scales, seen = (
+            hmcn.Scales(size, self.n_actions, settings, n),
+            hmcn.Replay(new, 2 * size + 4, settings.trials),
+        )
         run = min(settings.segment, new.horizon)
 
         def judge(states: Tensor) -> Tensor:
@@ -67,9 +70,13 @@ class ActorCritic(hmcn.Learner):
             outcomes = torch.stack([steps.actions, steps.rewards, steps.terminated, steps.ended], -1)
             seen.add(torch.cat([steps.states[:, :, :-1], steps.results, outcomes], -1), steps.valid)
             for _ in range(settings.adapt_steps):
-                states, results, outcomes = seen.sample(rng, max(1, 64 // run), run).split([size, size, 4], -1)
+                states, results, outcomes = seen.sample(rng, max(1, 64 // run), run).split(
+                    [size, size, 4], -1
+                )
                 action, reward, terminated, ended = outcomes.unbind(-1)
-                past = steps._replace(actions=action.long(), rewards=reward, terminated=terminated > 0, ended=ended > 0)
+                past = steps._replace(
+                    actions=action.long(), rewards=reward, terminated=terminated > 0, ended=ended > 0
+                )
                 both = hmcn.distinct(scales.standard(torch.cat([states, results], 2)))
                 q = judge(both)
                 with torch.no_grad():
@@ -211,15 +218,17 @@ class Batch:
         # The baseline is a ridge regression on state and time, for each task (Duan et al. 2016).
         clock = packed(torch.arange(steps.valid.shape[2]).expand_as(steps.valid) / horizon)
         x = torch.cat([states, states**2, clock, clock**2, clock**3, mask], -1)
-        fit = torch.linalg.solve(x.mT @ (weight * x) + 1e-5 * torch.eye(x.shape[-1]), x.mT @ (weight * returns))
+        fit = torch.linalg.solve(
+            x.mT @ (weight * x) + 1e-5 * torch.eye(x.shape[-1]), x.mT @ (weight * returns)
+        )
         taken = torch.eye(len(scales.actions))[packed(steps.actions)[..., 0]]
         return Batch(states, weight.float(), (weight * (returns - x @ fit)).float() * taken, horizon)
 
 
 def conjugate_gradients(times: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
-    """Ten steps towards the x with times(x) = target."""
+    """Five steps towards the x with times(x) = target."""
     x, residual, direction = torch.zeros_like(target), target, target
-    for _ in range(10):
+    for _ in range(5):
         product, error = times(direction), residual.square().sum()
         curvature = (direction * product).sum()
         if curvature <= 1e-20:
@@ -232,9 +241,13 @@ def conjugate_gradients(times: Callable[[Tensor], Tensor], target: Tensor) -> Te
 ALGORITHMS: dict[str, Any] = {kind.name: kind for kind in (ActorCritic, MAML, MetaCritic, hmcn.HMCN)}
 
 
-def train(algorithm: str, family: hmcn.Tasks, progress: hmcn.Progress = bool, **overrides: Any) -> hmcn.Learner:
+def train(
+    algorithm: str, family: hmcn.Tasks, progress: hmcn.Progress = bool, **overrides: Any
+) -> hmcn.Learner:
     """Stage 1 of "ac" (which has none), "maml", "mc" or "hmcn". Pass the result to `hmcn.adapt`."""
-    hmcn.require(algorithm in ALGORITHMS, f"unknown algorithm {algorithm!r}: choose from {', '.join(ALGORITHMS)}")
+    hmcn.require(
+        algorithm in ALGORITHMS, f"unknown algorithm {algorithm!r}: choose from {', '.join(ALGORITHMS)}"
+    )
     kind = ALGORITHMS[algorithm]
     if issubclass(kind, hmcn.HMCN):
         return hmcn.meta_train(family, kind=kind, progress=progress, **overrides)

@@ -86,14 +86,20 @@ class Bandit(Family):
     """
 
     horizon = 1
-    # Pulls are cheap and noisy, and a short history of them is all there is to read.
-    settings = dict(trials=25, test_tasks=1000, updates=600, segment=32, life=2, copies=8)
-    settings |= dict(adapt_steps=8, runner_up=0.9)
     paper_settings = dict(train_tasks=200, segment=10, life=10, adapt_steps=32)
 
     def __init__(self, arms: int = 4) -> None:
         require(2 <= arms <= MAX_ARMS, f"arms must be from 2 to {MAX_ARMS}, not {arms}")
         self.n_actions = arms
+        # Pulls are cheap and noisy, the first few matter most, and trying an arm risks nothing.
+        self.settings = dict(trials=25, test_tasks=1000, adapt_steps=8, runner_up=0.9)
+        self.settings |= dict(
+            updates=min(60 * max(arms, 3) ** 2, 2400), actors=32, copies=8, life=4, inherit=0.3
+        )
+        if arms > 10:  # k needs room for every arm
+            self.settings |= dict(
+                embedding=40, basic_outputs=40, meta_width=80, critic_rate=4e-3, updates=1500
+            )
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.dirichlet(np.ones(self.n_actions), n)
@@ -128,12 +134,12 @@ class CartPole(Family):
 
     n_actions = 2
     horizon = 200
-    paper_settings = dict(train_tasks=500)
+    paper_settings = dict(train_tasks=500, life=20)
 
     def __init__(self, length: Range = 0.5, mass: Range = 0.1, reversed: float = 0.0) -> None:
         require(0 <= reversed <= 1, f"reversed must be from 0 to 1, not {reversed}")
         self.length, self.mass, self.reversed = length, mass, reversed
-        self.settings = dict(updates=1500 if reversed else 400)
+        self.settings = {} if reversed else dict(updates=450, gamma=0.995)  # long poles fall slowly
         self.check(np.stack([np.broadcast_to(ends, 2) for ends in (length, mass, 1)], axis=1))
 
     def draw(self, n: int, rng: Generator) -> Array:
@@ -177,8 +183,8 @@ class MountainCar(Family):
 
     n_actions = 2
     horizon = 600
-    settings = dict(updates=1200, segment=16, life=50)
-    paper_settings = dict(train_tasks=1000, segment=8, life=600)
+    settings = dict(updates=2000, slow_units=1.0)  # the goal shows only once in an episode
+    paper_settings = dict(train_tasks=1000, life=600)
 
     def __init__(self, height: Range = (0.2, 1.0)) -> None:
         self.height = height

@@ -59,26 +59,27 @@ class Settings:
     basic_outputs: int = setting(16, "outputs of the basic critic", 1, 1024, paper=1)
     lstm_width: int = setting(30, "units of the task-specified LSTM", 1, 1024)
     embedding: int = setting(16, "width of the task embedding k", 1, 1024, paper=3)
-    meta_width: int = setting(64, "units in each hidden layer of the meta-critic", 1, 1024, paper=80)
+    meta_width: int = setting(48, "units in each hidden layer of the meta-critic", 1, 1024, paper=80)
     meta_depth: int = setting(2, "hidden layers of the meta-critic", 1, 8)
     scaled: bool = setting(True, "standardise observations, rewards and values", paper=False)
-    effects: bool = setting(True, "show the LSTM what each action changed", paper=False)
-    long_memory: bool = setting(True, "start some LSTM units slow to forget", paper=False)
+    effects: bool = setting(True, "give the LSTM products of its inputs too", paper=False)
+    slow_units: float = setting(0.5, "share of LSTM units that start slow to forget", paper=0.0)
     # Stage 1
-    updates: int = setting(1000, "updates of the shared nets", 1, 10**7, paper=20_000)
+    updates: int = setting(1200, "updates of the shared nets", 1, 10**7, paper=20_000)
     max_steps: int = setting(10**7, "cap on the environment steps of meta-training", 1, 10**12)
     train_tasks: int = setting(0, "fixed pool of training tasks; 0: all are new", 0, 10**6)
-    actors: int = setting(32, "L, the tasks and actors trained at once", 1, 4096)
-    life: int = setting(25, "m, an actor's updates; never less than an episode's", 1, 10**6)
-    segment: int = setting(8, "steps that each episode advances per update", 1, 1024)
+    actors: int = setting(16, "L, the tasks and actors trained at once", 1, 4096)
+    life: int = setting(13, "m, an actor's updates; never less than an episode's", 1, 10**6)
+    segment: int = setting(16, "steps that each episode advances per update", 1, 1024)
     copies: int = setting(4, "episodes an actor plays side by side", 1, 256, paper=1)
     stagger: bool = setting(True, "replace the actors in turn, not all at once", paper=False)
+    inherit: float = setting(0.75, "chance that a fresh actor takes over the task and context", paper=0.0)
     critic_rate: float = setting(8e-3, "learning rate of the shared nets", 0, 1e3, paper=1e-4)
-    actor_rate: float = setting(2e-2, "learning rate of actors in stage 1", 0, 1e3, paper=1e-4)
+    actor_rate: float = setting(1e-2, "learning rate of actors in stage 1", 0, 1e3, paper=1e-4)
     decay: bool = setting(True, "warm the shared nets' rate up, then lower it to 0", paper=False)
     momentum: float = setting(0.5, "Adam's beta 1", 0, 0.999, paper=0.9)
     orthogonal: bool = setting(True, "orthogonalise the shared nets' updates", paper=False)
-    gamma: float = setting(0.99, "discount factor", 0, 0.9999)
+    gamma: float = setting(0.99, "discount factor", 0, 0.9999, paper=0.99)
     trace: float = setting(1.0, "lambda of the targets; 0: one step", paper=0.0)
     gap: float = setting(0.9, "share of the advantage added to targets", 0, 0.99, paper=0.0)
     epsilon: float = setting(0.1, "exploration rate at the end of an actor's life, from 1")
@@ -449,14 +450,16 @@ class HMCN(Learner):
     def __init__(self, n_observations: int, n_actions: int, settings: Settings) -> None:
         super().__init__(n_observations, n_actions, settings)
         self.basic_critic, judged = self.make_basic_critic(n_observations + n_actions)
-        acted = n_actions * (n_observations + 2) if settings.effects else n_actions + 1
-        self.lstm = nn.LSTM(n_observations + 1 + acted, settings.lstm_width, batch_first=True)
+        outcome = n_actions * (n_observations + 1) + 2 * n_observations if settings.effects else 1
+        self.lstm = nn.LSTM(n_observations + n_actions + outcome + 1, settings.lstm_width, batch_first=True)
         self.embed = nn.Linear(settings.lstm_width, settings.embedding)
         hidden = [settings.meta_width] * settings.meta_depth
         self.meta_critic = mlp([judged + settings.embedding, *hidden, 1])
-        if settings.long_memory:  # time constants from 1 to 200 steps (Tallec and Ollivier 2018)
-            input_gate, forget_gate, _, _ = self.lstm.bias_hh_l0.data.chunk(4)
-            input_gate.copy_(-forget_gate.copy_(torch.linspace(0, math.log(200), len(forget_gate))))
+        # Slow units start out remembering up to 200 steps (Tallec and Ollivier 2018).
+        slowness = torch.linspace(math.log(200), 0, round(settings.slow_units * settings.lstm_width))
+        input_gate, forget_gate, _, _ = self.lstm.bias_hh_l0.data.view(4, -1)[:, : len(slowness)]
+        input_gate -= slowness
+        forget_gate += slowness
 
     def make_basic_critic(self, inputs: int) -> tuple[nn.Module, int]:
         outputs = self.settings.basic_outputs
@@ -466,12 +469,12 @@ class HMCN(Learner):
         """Eq. 6: [N, T, features] of (state, action, reward), from the first of the G episodes."""
         steps = Steps(*(x[:, :1] for x in steps))
         size, action = self.n_observations, self.scales.actions[steps.actions * steps.valid]
-        state, change, reward, _ = self.scales.standard(Scales.facts(steps)).split([size, size, 1, 1], -1)
-        if self.settings.effects:  # file the reward and the change of state under their action
-            filed = (action[..., None] * torch.cat([change, reward], -1)[..., None, :]).flatten(-2)
-        else:
-            filed = reward
-        return torch.cat([state, action, filed, steps.terminated[..., None]], -1)[:, 0]
+        state, change, reward, end = self.scales.standard(Scales.facts(steps)).split([size, size, 1, 1], -1)
+        outcome = [reward]
+        if self.settings.effects:  # products tell a task apart, and an LSTM is slow to find them
+            outcome = [(action[..., None] * torch.cat([change, reward], -1)[..., None, :]).flatten(-2)]
+            outcome += [reward * state, end * state]
+        return torch.cat([state, action, *outcome, end], -1)[:, 0]
 
     def read(self, steps: Steps, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Read on from `memory` [2, 1, N, lstm_width]. Returns k and the memory after the last step.
@@ -540,7 +543,9 @@ def discounted(x: Tensor, factor: float, ended: Tensor) -> Tensor:
     return torch.from_numpy(total)
 
 
-def critic_loss(critic: HMCN, actors: Stack, steps: Steps, k: Tensor, q: Tensor, log_policy: Tensor) -> Tensor:
+def critic_loss(
+    critic: HMCN, actors: Stack, steps: Steps, k: Tensor, q: Tensor, log_policy: Tensor
+) -> Tensor:
     """Eq. 8, squared and averaged. `k`, `q` and `log_policy` belong to the T + 1 states."""
     with torch.no_grad():
         value = (log_policy.exp() * q).sum(-1)
@@ -555,7 +560,9 @@ def critic_loss(critic: HMCN, actors: Stack, steps: Steps, k: Tensor, q: Tensor,
 # ---------------------------------------- The two stages ----------------------------------------
 
 
-def exploring(policy: Policy, n_actions: int, age: Any, whim: Array, settings: Settings, rng: Generator) -> Policy:
+def exploring(
+    policy: Policy, n_actions: int, age: Any, whim: Array, settings: Settings, rng: Generator
+) -> Policy:
     """Epsilon-greedy, from 1 at `age` 0 to `epsilon` at age 1. `whim` holds the random actions."""
     epsilon = settings.epsilon**age
 
@@ -615,8 +622,8 @@ def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = bool
         if len(old := np.flatnonzero(age == 0)):
             actors.weights.data[old] = Stack.fresh(actors.sizes, len(old), rng).weights.data
             actor_adam.forget(old)
-            memory[:, :, old] = 0
-            episodes.task.reshape(n, -1)[old] = [[next(next_task) % len(pool)] for _ in old]
+            for slot in old[rng.random(len(old)) >= settings.inherit]:
+                episodes.task.reshape(n, -1)[slot], memory[:, :, slot] = next(next_task) % len(pool), 0
             episodes.restart(np.flatnonzero((age == 0).repeat(settings.copies)))
         progress((update + 1) / settings.updates)
 
@@ -634,7 +641,14 @@ def check_training(settings: Settings, n_actions: int) -> int:
     return steps
 
 
-def trial_policy(judge: Callable[[Tensor], Tensor], actors: Stack, scales: Scales, trial: int, settings: Settings, rng: Generator) -> Policy:
+def trial_policy(
+    judge: Callable[[Tensor], Tensor],
+    actors: Stack,
+    scales: Scales,
+    trial: int,
+    settings: Settings,
+    rng: Generator,
+) -> Policy:
     """What to try on a new task. `judge` gives Q for standard states."""
     if not settings.guided:
         whim = rng.integers(actors.sizes[-1], size=(len(actors.weights), 1))
@@ -649,7 +663,13 @@ def trial_policy(judge: Callable[[Tensor], Tensor], actors: Stack, scales: Scale
     return act
 
 
-def teach(actors: Stack, adam: Adam, judge: Callable[[Tensor], Tensor], draw: Callable[[], Tensor], settings: Settings) -> None:
+def teach(
+    actors: Stack,
+    adam: Adam,
+    judge: Callable[[Tensor], Tensor],
+    draw: Callable[[], Tensor],
+    settings: Settings,
+) -> None:
     """Table 2, line 4: train the actors on standard states from `draw`, as `judge` values them."""
     for step in range(settings.adapt_steps):
         if step % 4 == 0:  # judging costs more than learning, so each batch serves four times
@@ -745,7 +765,12 @@ def random_scores(tasks: Tasks, settings: Settings) -> Array:
     """[2, tasks]: `score` for the uniformly random policy."""
     sizes, rng = [count_observations(tasks), tasks.n_actions], np.random.default_rng([settings.seed, 4])
     blank = torch.zeros((sizes[0] + 1) * sizes[1])
-    return np.hstack([score(Stack(sizes, blank.repeat(len(task), 1)), tasks, task, settings.score_episodes, rng) for task in chunks(len(tasks))])
+    return np.hstack(
+        [
+            score(Stack(sizes, blank.repeat(len(task), 1)), tasks, task, settings.score_episodes, rng)
+            for task in chunks(len(tasks))
+        ]
+    )
 
 
 # ------------------------------------ Checkpoints and results ------------------------------------
@@ -814,12 +839,15 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(message)
 
 
-def add_flags(parser: argparse.ArgumentParser, envs: Any, kind: type[Settings]) -> None:
+def add_flags(
+    parser: argparse.ArgumentParser, envs: Any, kind: type[Settings], one_task: bool = True
+) -> None:
     """The task's flags, and one for each field of `kind`."""
     add = parser.add_argument
-    add("--task", required=True, choices=envs.TASKS, help="the family of tasks")
-    add("--arms", type=int, help="arms of the bandit (default: 4)")
-    add("--test-height", type=float, help="height of mountain car's test goal (default: 0.5)")
+    if one_task:
+        add("--task", required=True, choices=envs.TASKS, help="the family of tasks")
+        add("--arms", type=int, help="arms of the bandit (default: 4)")
+        add("--test-height", type=float, help="height of mountain car's test goal (default: 0.5)")
     add("--preset", choices=["default", "paper"], help="paper: its letter (default: default)")
     by_task = {task: kind.of(envs.named(task)[0]) for task in envs.TASKS}
     for spec in fields(kind):
@@ -916,9 +944,14 @@ def train_and_test() -> None:
     tasks = new_tasks(test_family, settings)
     run, random = adapt(critic, tasks, progress=progress_line("stage 2")), random_scores(tasks, settings)
 
-    rows = [*zip(map(str, run.trials), run.task_scores, run.terminated), ("random", random[0], random[1].mean())]
+    rows = [
+        *zip(map(str, run.trials), run.task_scores, run.terminated),
+        ("random", random[0], random[1].mean()),
+    ]
     rows += [("best arm", tasks.params.max(1), 1)] if bandit else []
-    print(f"HMCN on {flags.task}, meta-trained for {critic.train_steps:,} steps in {critic.train_seconds:.1f} s")
+    print(
+        f"HMCN on {flags.task}, meta-trained for {critic.train_steps:,} steps in {critic.train_seconds:.1f} s"
+    )
     print(f"{'pulls' if bandit else 'episodes':>8}  score on {len(tasks):,} new tasks, with 95% interval")
     for label, scores, reached in rows:
         goal = f"  goal reached {reached:4.0%}" if flags.task == "mountaincar" else ""
@@ -926,7 +959,9 @@ def train_and_test() -> None:
     if flags.json:
         config = asdict(settings) | envs.describe(test_family)
         records = {"hmcn": [record(critic, run, settings.seed)]}
-        write(flags.json, json.dumps(result(flags.task, config, run.trials, random[0].mean(), records)).encode())
+        write(
+            flags.json, json.dumps(result(flags.task, config, run.trials, random[0].mean(), records)).encode()
+        )
 
 
 def main() -> None:

@@ -1,0 +1,326 @@
+"""Run many algorithms and seeds: compare, ablate, paper, plot, embeddings and watch."""
+
+from __future__ import annotations
+
+import signal
+
+if __name__ == "__main__":  # no traceback for a Ctrl-C while torch loads
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+import hashlib
+import json
+import multiprocessing
+import os
+import threading
+from argparse import Namespace
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import hmcn
+
+if TYPE_CHECKING or not __package__:
+    import baselines
+    import envs
+    import plots
+    import report
+else:
+    from . import baselines, envs, plots, report
+
+SOURCE = hashlib.sha256(
+    b"".join(Path(str(m.__file__)).read_bytes() for m in (hmcn, envs, baselines))
+).digest()
+
+# ------------------------------------------ Running jobs ------------------------------------------
+
+
+@dataclass(frozen=True)
+class Job:
+    """One algorithm, on one task, with one seed."""
+
+    algorithm: str
+    task: tuple[str, int | None, float | None]  # as `envs.named` takes it
+    overrides: dict[str, Any]
+    shuffled: bool = False  # in stage 2, give each task the embedding of another
+
+    def but(self, **overrides: Any) -> Job:
+        return replace(self, overrides=self.overrides | overrides)
+
+    def settings(self) -> Any:
+        return baselines.Settings.of(envs.named(*self.task)[0], **self.overrides)
+
+    def own(self) -> dict[str, Any]:
+        """All the settings that this job's algorithm has."""
+        settings, kind = self.settings(), baselines.ALGORITHMS[self.algorithm]
+        return {spec.name: getattr(settings, spec.name) for spec in fields(kind.Settings)}
+
+    def key(self) -> str:
+        """A name for everything that decides the numbers, the source included."""
+        facts = self.algorithm, self.task, self.own(), self.shuffled, SOURCE
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+
+    def train(self, progress: hmcn.Progress = bool) -> tuple[hmcn.Learner, Any]:
+        """The learner and its test tasks."""
+        family, test_family = envs.named(*self.task)
+        learner = baselines.train(self.algorithm, family, progress, **self.own())
+        if self.shuffled and isinstance(learner, hmcn.HMCN):
+            learner.embed.register_forward_hook(lambda net, inputs, k: k.roll(1, 0))
+        return learner, hmcn.new_tasks(test_family, learner.settings)
+
+    def run(self) -> dict[str, Any]:
+        learner, tasks = self.train()
+        run, random = hmcn.adapt(learner, tasks), hmcn.random_scores(tasks, learner.settings)[0].mean()
+        return dict(record=hmcn.record(learner, run, learner.settings.seed), trials=run.trials, random=random)
+
+
+Plan = dict[str, dict[str, Job]]  # experiment -> entry of its result file -> the job of the first seed
+
+
+def start_worker() -> None:
+    def follow_parent() -> None:  # even if it is killed
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    hmcn.use_one_core()
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def finish(jobs: dict[str, Job], workers: int) -> Iterator[tuple[str, dict]]:
+    """Run the jobs, and yield each as it ends."""
+    if min(workers, len(jobs)) <= 1:
+        yield from ((key, job.run()) for key, job in jobs.items())
+        return
+    with ProcessPoolExecutor(
+        min(workers, len(jobs)), multiprocessing.get_context("spawn"), start_worker
+    ) as pool:
+        try:
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # workers inherit this: we stop them
+            keys = {pool.submit(job.run): key for key, job in jobs.items()}
+            signal.signal(signal.SIGINT, handler)
+            yield from ((keys[future], future.result()) for future in as_completed(keys))
+        except BrokenProcessPool as error:
+            raise OSError("a worker was killed, perhaps for memory: try fewer --workers") from error
+        except BaseException:
+            for worker in multiprocessing.active_children():
+                worker.terminate()
+            raise
+
+
+def run_plan(plan: Plan, seeds: int, workers: int, store: Path | None = None) -> dict[str, dict]:
+    """A result file for each experiment. Runs found in `store` are kept, and new ones join them."""
+    hmcn.require(1 <= seeds <= 1000, f"--seeds must be from 1 to 1000, not {seeds}")
+    hmcn.require(1 <= workers <= 1024, f"--workers must be from 1 to 1024, not {workers}")
+
+    def with_seed(job: Job, offset: int) -> Job:
+        return job.but(seed=job.settings().seed + offset)
+
+    firsts = [job for entries in plan.values() for job in entries.values()]
+    for job in firsts:  # refuse bad settings before any job starts
+        baselines.ALGORITHMS[job.algorithm].untrained(envs.named(*job.task)[0], **job.own())
+    jobs = {job.key(): job for job in (with_seed(job, i) for i in range(seeds) for job in firsts)}
+    stored = [path for key in jobs if store and (path := store / f"{key}.json").exists()]
+    done = {path.stem: json.loads(path.read_bytes()) for path in stored}
+    left, progress = {key: job for key, job in jobs.items() if key not in done}, hmcn.progress_line("runs")
+    for count, (key, outcome) in enumerate(finish(left, workers), 1):
+        done[key] = outcome
+        if store:
+            hmcn.write(store / f"{key}.json", json.dumps(outcome).encode())
+        progress(count / len(left))
+
+    results = {}
+    for experiment, entries in plan.items():
+        runs = {name: [done[with_seed(job, i).key()] for i in range(seeds)] for name, job in entries.items()}
+        name, job = next(iter(entries.items()))
+        config = asdict(job.settings()) | envs.describe(envs.named(*job.task)[1])
+        random = float(np.mean([run["random"] for run in runs[name]]))
+        records = {name: [run["record"] for run in rows] for name, rows in runs.items()}
+        results[experiment] = hmcn.result(job.task[0], config, runs[name][0]["trials"], random, records)
+    return results
+
+
+def job_of(flags: Namespace, algorithm: str = "hmcn") -> Job:
+    return Job(algorithm, (flags.task, flags.arms, flags.test_height), hmcn.chosen(flags, baselines.Settings))
+
+
+# -------------------------------------------- Commands --------------------------------------------
+
+
+def compare(flags: Namespace) -> None:
+    """Compare algorithms on one task, with intervals and Welch tests over seeds."""
+    entries = {algorithm: job_of(flags, algorithm) for algorithm in flags.algos}
+    run_and_show(entries, flags, report.comparison)
+
+
+def ablate(flags: Namespace) -> None:
+    """Run the default beside itself with one part taken away at a time."""
+    job = job_of(flags)
+    paper = hmcn.Settings.of(envs.named(*job.task)[0], "paper")
+
+    def as_in_paper(*names: str) -> Job:
+        return job.but(**{name: getattr(paper, name) for name in names})
+
+    entries = {
+        "default": job,
+        "shuffled embeddings": replace(job, shuffled=True),
+        "untrained critic": job.but(critic_rate=0.0, updates=50),
+        "paper's widths": as_in_paper("basic_width", "basic_outputs", "embedding", "meta_width"),
+        "paper's rates": as_in_paper("critic_rate", "actor_rate", "adapt_rate", "gamma"),
+        "paper's task pool": as_in_paper("train_tasks"),
+    }
+    entries |= {f"no {name}": as_in_paper(name) for name in DEPARTURES}
+    run_and_show(entries, flags, report.score_table)
+
+
+DEPARTURES = "scaled effects slow_units copies stagger inherit decay orthogonal trace gap sticky imitate guided".split()
+
+
+def run_and_show(entries: dict[str, Job], flags: Namespace, as_text: Any) -> None:
+    hmcn.check_outputs(flags.json, flags.plot)
+    suffix = flags.plot and plots.check(flags.plot)
+    result = run_plan({"": entries}, flags.seeds, flags.workers)[""]
+    print(as_text(result))
+    if flags.json:
+        hmcn.write(flags.json, json.dumps(result).encode())
+    if flags.plot:
+        hmcn.write(flags.plot, plots.curves(result["task"], report.lines(result), result["random"], suffix))
+
+
+def plot(flags: Namespace) -> None:
+    """Draw the learning curves of a saved result file."""
+    hmcn.check_outputs(flags.plot, source=flags.file)
+    suffix = plots.check(flags.plot)
+    try:
+        result = json.loads(Path(flags.file).expanduser().read_bytes())
+        hmcn.require(result["format"] <= hmcn.FORMAT, "it is from a newer hmcn")
+        picture = plots.curves(result["task"], report.lines(result), result["random"], suffix)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"cannot read {flags.file} as a result file ({type(error).__name__}: {error})"
+        ) from error
+    hmcn.write(flags.plot, picture)
+
+
+def paper_plan(overrides: dict[str, Any], quick: bool) -> Plan:
+    def job(algorithm: str, task: str, arms: int | None = None, **own: Any) -> Job:
+        full = Job(algorithm, (task, arms, None), own | overrides)
+        if not quick:
+            return full
+        settings = full.settings()
+        less = {name: max(1, getattr(settings, name) // 5) for name in ("updates", "test_tasks")}
+        less |= dict(maml_updates=2, trials=settings.trials if arms else max(1, settings.trials // 10))
+        return full.but(**less)
+
+    plan = {f"bandit-{n}": {a: job(a, "bandit", n) for a in report.NAMES} for n in (2, 4, 6)}
+    for task in report.POLES:
+        plan[task] = {algorithm: job(algorithm, task, trials=50) for algorithm in report.NAMES}
+        plan[f"{task}-ac"] = {"AC, longer": job("ac", task, trials=200, test_tasks=20)}
+    for net in report.DEPTHS:
+        deep: dict[int, dict] = {n: {f"{net}_depth": n} for n in (1, 2, 3)}
+        plan[f"depth-{net}"] = {f"depth {n}": job("hmcn", "mountaincar", **deep[n]) for n in deep}
+    return plan
+
+
+def paper(flags: Namespace) -> None:
+    """Rerun every experiment of the paper into one report. Run it again to go on after a stop."""
+    out, overrides = Path(flags.out).expanduser(), hmcn.chosen(flags, baselines.Settings)
+    seeds = (2 if flags.quick else 10) if flags.seeds is None else flags.seeds
+    hmcn.require(seeds >= 2, "the report's intervals and tests need --seeds 2 or more")
+    plan = paper_plan(overrides, flags.quick)
+    plots.check("figure.png")
+    (out / "runs").mkdir(parents=True, exist_ok=True)
+    hmcn.check_outputs(str(out / "report.md"))
+    results = run_plan(plan, seeds, flags.workers, out / "runs")
+
+    for name, result in results.items():
+        hmcn.write(out / f"{name}.json", json.dumps(result).encode())
+    pictures = {row[1]: task for task, row in report.POLES.items()}
+    for figure, name in (pictures | {n: f"depth-{net}" for net, n in report.DEPTHS.items()}).items():
+        lines = report.lines(results[name]) | report.lines(results.get(f"{name}-ac", {"results": {}}))
+        hmcn.write(out / f"figure-{figure}.png", plots.curves(name, lines, results[name]["random"]))
+    typed = "".join(f" --{name.replace('_', '-')} {value}" for name, value in overrides.items())
+    command = f"python experiments.py paper{' --quick' * flags.quick}{typed} --seeds {seeds}"
+    hmcn.write(out / "report.md", report.paper(results, command, flags.quick).encode())
+    print(f"wrote {ascii(str(out / 'report.md'))}")
+
+
+def embeddings(flags: Namespace) -> None:
+    """Draw the embeddings of the test tasks, coloured by their true parameters."""
+    hmcn.check_outputs(flags.plot)
+    suffix = plots.check(flags.plot)
+    critic, tasks = job_of(flags).train(hmcn.progress_line("stage 1"))
+    k = np.asarray(hmcn.adapt(critic, tasks, hmcn.progress_line("stage 2")).embeddings)
+    if flags.task == "mountaincar":
+        truths = {"goal height": tasks.params[:, 0]}
+    elif flags.task == "bandit":
+        truths = {"best arm": tasks.params.argmax(1)}
+    else:
+        truths = {name: x for name, x in zip(("length", "mass", "motor"), tasks.params.T) if np.ptp(x)}
+    hmcn.write(flags.plot, plots.embeddings(flags.task, k, truths, suffix))
+
+
+def watch(flags: Namespace) -> None:
+    """Animate one new task before and after adaptation."""
+    hmcn.check_outputs(flags.out)
+    plots.check(flags.out, (".gif",))
+    critic, tasks = job_of(flags).train(hmcn.progress_line("stage 1"))
+    trials, rng = critic.settings.trials, np.random.default_rng([critic.settings.seed, 2])
+    new = hmcn.NewTasks.of(tasks, np.arange(1), rng)
+    actors = [
+        lesson.actors for _, lesson in zip(range(trials + 1), critic.lessons(new, critic.settings, rng))
+    ]
+    if flags.task == "bandit":
+        state = new.trial(actors[0].policy(rng)).states[:, 0, :1]
+        picture = plots.pulls(
+            tasks.params[0], np.array([a.log_policy(state).exp().numpy()[0, 0] for a in actors])
+        )
+    else:
+        shown = {"before": actors[0], f"after {trials} trials": actors[-1]}
+        played = {label: new.trial(actor.policy(rng)).states[0, 0].numpy() for label, actor in shown.items()}
+        picture = plots.episodes(flags.task, tasks.params[0, 0], played)
+    hmcn.write(flags.out, picture)
+
+
+def run_chosen_command() -> None:
+    parser = hmcn.Parser(description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in compare, ablate, paper, plot, embeddings, watch:
+        sub = commands.add_parser(
+            command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False
+        )
+        sub.set_defaults(command=command)
+        add = sub.add_argument
+        if command is compare:
+            add("--algos", nargs="+", choices=report.NAMES, default=report.NAMES, help="(default: all)")
+        if command in (compare, ablate):
+            add("--seeds", type=int, default=5, help="how many seeds, from --seed on (default: 5)")
+            add("--json", metavar="FILE", help="write the result (default: no file)")
+            add("--plot", metavar="FILE", help="draw the learning curves (default: no file)")
+        if command is paper:
+            add("--seeds", type=int, help="how many seeds, from --seed on (default: 10; quick: 2)")
+            add("--quick", action="store_true", help="a rough report from short runs (default: off)")
+            add("--out", metavar="DIR", default="report", help="where it all goes (default: report)")
+        if command in (compare, ablate, paper):
+            add("--workers", type=int, default=os.cpu_count(), help="processes (default: one for each core)")
+        if command is plot:
+            add("file", help="a result file, as --json writes it")
+        if command in (plot, embeddings):
+            add("--plot", metavar="FILE", required=True, help="the picture: .png, .svg or .pdf")
+        if command is watch:
+            add("--out", metavar="FILE", default="watch.gif", help="the animation (default: watch.gif)")
+        if command is not plot:
+            hmcn.add_flags(sub, envs, baselines.Settings, one_task=command is not paper)
+    flags = parser.parse_args()
+    flags.command(flags)
+
+
+def main() -> None:
+    hmcn.run_command(run_chosen_command)
+
+
+if __name__ == "__main__":
+    main()
