@@ -99,6 +99,10 @@ class MAML(hmcn.Learner):
         fresh = hmcn.Stack.fresh(self.actor_sizes, 1, np.random.default_rng([settings.seed, 5]))
         self.start = nn.Parameter(fresh.weights)
 
+    def check_training(self, family: hmcn.Tasks) -> None:
+        least = 2 * batch_sizes(family.horizon)[2]
+        hmcn.require(least <= self.settings.max_steps, f"MAML needs max_steps of {least:,} or more")
+
     def policy(self, weights: Tensor, rng: Generator) -> hmcn.Policy:
         return hmcn.Stack(self.actor_sizes, weights).unscaled(self.scales).policy(rng)
 
@@ -140,10 +144,7 @@ class MAML(hmcn.Learner):
 
     def meta_train(self, family: hmcn.Tasks, progress: hmcn.Progress) -> None:
         began, settings = time.perf_counter(), self.settings
-        rng, trials = np.random.default_rng([settings.seed, 1]), trials_per_step(family.horizon)
-        n = int(np.clip(20_000 // (trials * family.horizon), 20, 100))
-        most = 2 * n * trials * family.horizon  # steps of one update, if no episode ends early
-        hmcn.require(2 * most <= settings.max_steps, f"MAML needs max_steps of {2 * most:,} or more")
+        rng, (n, trials, most) = np.random.default_rng([settings.seed, 1]), batch_sizes(family.horizon)
         pool = family.sample(settings.train_tasks or n * settings.maml_updates, rng)
 
         def play(weights: Tensor, task: np.ndarray) -> hmcn.Steps:
@@ -170,16 +171,18 @@ class MAML(hmcn.Learner):
         while True:
             base, trials = weights.detach().requires_grad_(), []
             policy = self.policy(base, rng)
-            for _ in range(trials_per_step(horizon)):
+            for _ in range(batch_sizes(horizon)[1]):
                 yield hmcn.Lesson(hmcn.Stack(self.actor_sizes, weights).unscaled(self.scales))
                 trials.append(new.trial(policy))
                 weights = self.inner_step(base, Batch.of(side_by_side(trials), self.scales, horizon))
                 hmcn.require_bounded(weights.abs().max(), "policy")
 
 
-def trials_per_step(horizon: int) -> int:
-    """About 1,000 environment steps of each task go into one inner step of MAML."""
-    return int(np.clip(1000 // horizon, 2, 25))
+def batch_sizes(horizon: int) -> tuple[int, int, int]:
+    """MAML's tasks for an outer step, its trials for an inner one, and the most steps they can take."""
+    trials = int(np.clip(1000 // horizon, 2, 25))
+    n = int(np.clip(20_000 // (trials * horizon), 20, 100))
+    return n, trials, 2 * n * trials * horizon
 
 
 def side_by_side(trials: list[hmcn.Steps]) -> hmcn.Steps:

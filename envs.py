@@ -50,7 +50,7 @@ class Family:
     def given(self: F, params: ArrayLike) -> F:
         """The tasks with exactly these parameters, one row each."""
         tasks = copy.copy(self)
-        tasks.params = np.array(params)
+        tasks.params = np.array(params, ndmin=1)
         self.check(tasks.params)
         return tasks
 
@@ -229,7 +229,7 @@ class Gym(Family):
         self.n_actions = int(actions.n)
         self.horizon = horizon or getattr(env.spec, "max_episode_steps", None) or 0
         require(self.horizon, "the environment has no time limit: pass Gym(make, horizon=...)")
-        env.close()
+        self.ended: dict[int, Any] = {}  # by task, environments that the next reset may use again
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.integers(2**63, size=n)
@@ -237,8 +237,9 @@ class Gym(Family):
     def reset(self, task: Array, rng: Generator) -> Array:
         state = np.empty((len(task), 2), object)  # environment, observation
         for row, seed in zip(state, self.params[task]):
-            env = self.make(np.random.default_rng(seed))
-            require(env.action_space == self.spaces[1], "all tasks must have the same actions")
+            env = self.ended.pop(seed, None) or self.make(np.random.default_rng(seed))
+            same = env.observation_space.shape == self.spaces[0].shape and env.action_space == self.spaces[1]
+            require(same, "all tasks must have the same actions and the same shape of observation")
             row[0], row[1] = env, env.reset(seed=int(rng.integers(2**31)))[0]
         return state
 
@@ -247,6 +248,8 @@ class Gym(Family):
         for i, (env, choice) in enumerate(zip(state[:, 0], action + self.spaces[1].start)):
             state[i, 1], *outcomes[i], _ = env.step(int(choice))
         reward, terminated, truncated = outcomes.T
+        over = terminated + truncated > 0
+        self.ended = dict(zip(self.params[task[over]], state[over, 0]))
         return state, reward, terminated > 0, truncated > 0
 
     def observe(self, state: Array) -> Array:

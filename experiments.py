@@ -172,11 +172,10 @@ def ablate(flags: Namespace) -> None:
         "paper's rates": as_in_paper("critic_rate", "actor_rate", "adapt_rate", "gamma"),
         "paper's task pool": as_in_paper("train_tasks"),
     }
-    entries |= {f"no {name}": as_in_paper(name) for name in DEPARTURES}
+    grouped = {name for entry in entries.values() for name in entry.overrides if name not in job.overrides}
+    others = [f.name for f in fields(paper) if "paper" in f.metadata and f.name not in grouped]
+    entries |= {f"{name} = {getattr(paper, name)}": as_in_paper(name) for name in others}
     run_and_show(entries, flags, report.score_table)
-
-
-DEPARTURES = "scaled effects slow_units copies stagger inherit decay orthogonal trace gap sticky imitate guided".split()
 
 
 def run_and_show(entries: dict[str, Job], flags: Namespace, as_text: Any) -> None:
@@ -230,6 +229,8 @@ def paper(flags: Namespace) -> None:
     out, overrides = Path(flags.out).expanduser(), hmcn.chosen(flags, baselines.Settings)
     seeds = (2 if flags.quick else 10) if flags.seeds is None else flags.seeds
     hmcn.require(seeds >= 2, "the report's intervals and tests need --seeds 2 or more")
+    for name in "trials", "actor_depth", "meta_depth":
+        hmcn.require(name not in overrides, f"the paper's experiments set {name} themselves")
     plan = paper_plan(overrides, flags.quick)
     plots.check("figure.png")
     (out / "runs").mkdir(parents=True, exist_ok=True)
@@ -242,8 +243,11 @@ def paper(flags: Namespace) -> None:
     for figure, name in (pictures | {n: f"depth-{net}" for net, n in report.DEPTHS.items()}).items():
         lines = report.lines(results[name]) | report.lines(results.get(f"{name}-ac", {"results": {}}))
         hmcn.write(out / f"figure-{figure}.png", plots.curves(name, lines, results[name]["random"]))
-    typed = "".join(f" --{name.replace('_', '-')} {value}" for name, value in overrides.items())
-    command = f"python experiments.py paper{' --quick' * flags.quick}{typed} --seeds {seeds}"
+    forms = {"True": " --{}", "False": " --no-{}"}
+    typed = [
+        forms.get(str(x), f" --{{}} {x}").format(name.replace("_", "-")) for name, x in overrides.items()
+    ]
+    command = f"python experiments.py paper{' --quick' * flags.quick}{''.join(typed)} --seeds {seeds}"
     hmcn.write(out / "report.md", report.paper(results, command, flags.quick).encode())
     print(f"wrote {ascii(str(out / 'report.md'))}")
 
@@ -253,6 +257,8 @@ def embeddings(flags: Namespace) -> None:
     hmcn.check_outputs(flags.plot)
     suffix = plots.check(flags.plot)
     critic, tasks = job_of(flags).train(hmcn.progress_line("stage 1"))
+    if flags.task == "mountaincar":  # its test tasks all have one height
+        tasks = hmcn.new_tasks(envs.MountainCar(), critic.settings)
     k = np.asarray(hmcn.adapt(critic, tasks, hmcn.progress_line("stage 2")).embeddings)
     if flags.task == "mountaincar":
         truths = {"goal height": tasks.params[:, 0]}

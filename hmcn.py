@@ -97,7 +97,7 @@ class Settings:
     def __post_init__(self) -> None:
         for spec in fields(self):
             value, kind, (low, high) = getattr(self, spec.name), type(spec.default), spec.metadata["limits"]
-            if not (isinstance(value, Real if kind is float else Integral) and low <= float(value) <= high):
+            if not (isinstance(value, Real if kind is float else Integral) and low <= value <= high):
                 wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
                 raise ValueError(f"{spec.name} must be {wanted} from {low} to {high}, not {value!r}")
             object.__setattr__(self, spec.name, kind(value))  # checkpoints hold no numpy scalars
@@ -170,12 +170,14 @@ class Episodes:
 
     def step(self, rows: Array, action: Array) -> tuple[Array, Array, Array, Array]:
         before = self.state[rows]
-        state, reward, terminated, truncated = self.tasks.step(self.task[rows], before, action, self.rng)
+        outcome = self.tasks.step(self.task[rows], before, action, self.rng)
+        require(len(outcome) == 4, "step must return (state, reward, terminated, truncated)")
+        state, reward, terminated, truncated = outcome
         got = np.shape(state), np.shape(reward), np.shape(terminated), np.shape(truncated) or rows.shape
         if got != (wanted := (before.shape, *[rows.shape] * 3)):
             raise ValueError(f"step gave (state, reward, terminated, truncated) shapes {got}, not {wanted}")
-        if state.dtype != self.state.dtype:  # a start of whole numbers must not round later states
-            self.state = self.state.astype(np.result_type(state, self.state), copy=False)
+        # A start of whole numbers must not round the later states.
+        self.state = self.state.astype(np.result_type(state, self.state), copy=False)
         self.state[rows] = state
         self.clock[rows] += 1
         ended = np.logical_or(terminated, truncated) | (self.clock[rows] >= self.tasks.horizon)
@@ -201,8 +203,8 @@ def rollout(episodes: Episodes, policy: Policy, steps: int | None = None) -> Ste
             episodes.restart(rows[over])
             states[t, over] = episodes.tasks.observe(episodes.state[over])
     record = [states[: t + 1]] + [x[:t] for x in (results, actions, rewards, terminated, ended, valid)]
-    for name, x in ("an observation", record[0]), ("an observation", record[1]), ("a reward", record[3]):
-        require(np.isfinite(x).all(), f"the family gave {name} that is NaN or infinite")
+    require(np.isfinite(record[0]).all() & np.isfinite(record[1]).all(), "an observation is NaN or infinite")
+    require(np.isfinite(record[3]).all(), "a reward is NaN or infinite")
     return Steps(*(torch.from_numpy(x.swapaxes(0, 1).copy()).unflatten(0, episodes.shape) for x in record))
 
 
@@ -414,12 +416,16 @@ class Learner(nn.Module):
         """Check the family and the settings, and build the nets from the seed."""
         settings = cls.Settings.of(family, preset, **overrides)
         require(family.n_actions >= 2, f"a family needs 2 actions or more, not {family.n_actions}")
-        require(family.horizon >= 1, f"a family's horizon must be 1 or more, not {family.horizon}")
+        require(1 <= family.horizon <= 10**4, f"horizon must be from 1 to 10000, not {family.horizon}")
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             learner = cls(count_observations(family.sample(1, 0)), family.n_actions, settings)
+        learner.check_training(family)
         learner.check_test(family, settings)
         return learner
+
+    def check_training(self, family: Tasks) -> None:
+        """Refuse a stage 1 that would pass a limit."""
 
     def check_test(self, family: Tasks, settings: Any) -> None:
         shape = count_observations(family.sample(1, 0)), family.n_actions
@@ -460,6 +466,17 @@ class HMCN(Learner):
         input_gate, forget_gate, _, _ = self.lstm.bias_hh_l0.data.view(4, -1)[:, : len(slowness)]
         input_gate -= slowness
         forget_gate += slowness
+
+    def check_training(self, family: Tasks) -> None:
+        s = self.settings
+        batch = s.actors * s.copies * s.segment
+        critic = self.n_actions * (
+            s.meta_width * s.meta_depth + s.basic_width + s.basic_outputs + s.embedding
+        )
+        units = batch * (critic + sum(self.actor_sizes) + s.lstm_width)
+        require(units <= 10**9, f"steps per update x hidden units is {units:,}; the limit is 10^9")
+        steps = batch * s.updates
+        require(steps <= s.max_steps, f"stage 1 would take {steps:,} steps: raise max_steps to allow it")
 
     def make_basic_critic(self, inputs: int) -> tuple[nn.Module, int]:
         outputs = self.settings.basic_outputs
@@ -578,7 +595,6 @@ def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = bool
     """Stage 1 (Table 1): train the three shared nets. `overrides` are a `preset` and Settings."""
     began, critic = time.perf_counter(), kind.untrained(family, **overrides)
     settings, scales, n = critic.settings, critic.scales, critic.settings.actors
-    critic.train_steps = check_training(settings, family.n_actions)
     rng = np.random.default_rng([settings.seed, 1])
     parameters = list(critic.parameters())
     shared = nn.utils.parameters_to_vector(parameters).detach()
@@ -599,6 +615,7 @@ def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = bool
         policy = exploring(policy, family.n_actions, age[:, None] / life, whim, settings, rng)
         steps = rollout(episodes, policy, settings.segment)
         scales.update(steps)
+        critic.train_steps += steps.valid.numel()
         k, memory = critic.read(steps, memory)
         states = scales.standard(distinct(steps.states))
         q, log_policy = critic(states, k), actors.log_policy(states)
@@ -629,16 +646,6 @@ def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = bool
 
     critic.train_seconds = time.perf_counter() - began
     return critic.requires_grad_(False)
-
-
-def check_training(settings: Settings, n_actions: int) -> int:
-    """The environment steps that stage 1 will take, if they and its memory are within limits."""
-    batch = settings.actors * settings.copies * settings.segment
-    units = batch * n_actions * (settings.meta_width * settings.meta_depth + settings.basic_width)
-    require(units <= 10**9, f"steps per update x actions x hidden units is {units:,}; the limit is 10^9")
-    steps = batch * settings.updates
-    require(steps <= settings.max_steps, f"stage 1 would take {steps:,} steps: raise max_steps to allow it")
-    return steps
 
 
 def trial_policy(
@@ -756,8 +763,9 @@ def adapt(learner: Learner, tasks: Tasks, progress: Progress = bool, **overrides
 def for_stage_2(learner: Learner, overrides: dict[str, Any]) -> Any:
     names = [spec.name for spec in fields(Settings)]
     free = ["seed", *names[names.index("trials") :]]
-    for name in overrides:
-        require(name in free, f"{name} cannot be set after meta-training; {', '.join(free)} can")
+    for name, value in overrides.items():
+        allowed = name in free or value == getattr(learner.settings, name, None)
+        require(allowed, f"{name} cannot be set after meta-training; {', '.join(free)} can")
     return replace(learner.settings, **overrides)
 
 
