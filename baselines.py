@@ -93,7 +93,7 @@ class MAML(hmcn.Learner):
 
     name, Settings = "maml", Settings
 
-    def __init__(self, n_observations: int, n_actions: int, settings: Settings) -> None:
+    def __init__(self, n_observations: int, n_actions: int, settings: Any) -> None:
         super().__init__(n_observations, n_actions, settings)
         self.actor_sizes = [n_observations, 100, 100, n_actions]
         fresh = hmcn.Stack.fresh(self.actor_sizes, 1, np.random.default_rng([settings.seed, 5]))

@@ -44,6 +44,12 @@ class Family:
         """The parameters of n random tasks."""
         raise NotImplementedError
 
+    def reset(self, task: Array, rng: Generator) -> Array:
+        raise NotImplementedError
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        raise NotImplementedError
+
     def check(self, params: Array) -> None:
         """Raise ValueError unless each row of `params` is a task of this family."""
 

@@ -37,6 +37,7 @@ from torch import Tensor, nn
 
 Array = np.ndarray
 Policy = Callable[[Array], Array]  # observations [N, G, S] -> actions [N, G]
+Judge = Callable[[Tensor], Tensor]  # standard states [N, G, T, S] -> Q of every action [N, G, T, A]
 Progress = Callable[[float], object]  # hears the share of the work that is done
 
 # ---------------------------------------- Settings ----------------------------------------
@@ -96,7 +97,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for spec in fields(self):
-            value, kind, (low, high) = getattr(self, spec.name), type(spec.default), spec.metadata["limits"]
+            kind: type = type(spec.default)
+            value, (low, high) = getattr(self, spec.name), spec.metadata["limits"]
             if not (isinstance(value, Real if kind is float else Integral) and low <= value <= high):
                 wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
                 raise ValueError(f"{spec.name} must be {wanted} from {low} to {high}, not {value!r}")
@@ -441,7 +443,7 @@ class Learner(nn.Module):
 
 class Lesson(NamedTuple):
     actors: Stack  # on raw observations
-    embeddings: Tensor | None = None  # [N, embedding]
+    embeddings: Tensor = torch.empty(0)  # [N, embedding], if the algorithm has them
 
 
 def count_observations(tasks: Tasks) -> int:
@@ -463,17 +465,15 @@ class HMCN(Learner):
         self.meta_critic = mlp([judged + settings.embedding, *hidden, 1])
         # Slow units start out remembering up to 200 steps (Tallec and Ollivier 2018).
         slowness = torch.linspace(math.log(200), 0, round(settings.slow_units * settings.lstm_width))
-        input_gate, forget_gate, _, _ = self.lstm.bias_hh_l0.data.view(4, -1)[:, : len(slowness)]
+        input_gate, forget_gate, _, _ = self.lstm.state_dict()["bias_hh_l0"].view(4, -1)[:, : len(slowness)]
         input_gate -= slowness
         forget_gate += slowness
 
     def check_training(self, family: Tasks) -> None:
         s = self.settings
         batch = s.actors * s.copies * s.segment
-        critic = self.n_actions * (
-            s.meta_width * s.meta_depth + s.basic_width + s.basic_outputs + s.embedding
-        )
-        units = batch * (critic + sum(self.actor_sizes) + s.lstm_width)
+        critic = s.meta_width * s.meta_depth + s.basic_width + s.basic_outputs + s.embedding
+        units = batch * (critic * self.n_actions + sum(self.actor_sizes) + s.lstm_width)
         require(units <= 10**9, f"steps per update x hidden units is {units:,}; the limit is 10^9")
         steps = batch * s.updates
         require(steps <= s.max_steps, f"stage 1 would take {steps:,} steps: raise max_steps to allow it")
@@ -649,14 +649,9 @@ def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = bool
 
 
 def trial_policy(
-    judge: Callable[[Tensor], Tensor],
-    actors: Stack,
-    scales: Scales,
-    trial: int,
-    settings: Settings,
-    rng: Generator,
+    judge: Judge, actors: Stack, scales: Scales, trial: int, settings: Settings, rng: Generator
 ) -> Policy:
-    """What to try on a new task. `judge` gives Q for standard states."""
+    """What to try on a new task."""
     if not settings.guided:
         whim = rng.integers(actors.sizes[-1], size=(len(actors.weights), 1))
         policy = actors.unscaled(scales).policy(rng)
@@ -670,13 +665,7 @@ def trial_policy(
     return act
 
 
-def teach(
-    actors: Stack,
-    adam: Adam,
-    judge: Callable[[Tensor], Tensor],
-    draw: Callable[[], Tensor],
-    settings: Settings,
-) -> None:
+def teach(actors: Stack, adam: Adam, judge: Judge, draw: Callable[[], Tensor], settings: Settings) -> None:
     """Table 2, line 4: train the actors on standard states from `draw`, as `judge` values them."""
     for step in range(settings.adapt_steps):
         if step % 4 == 0:  # judging costs more than learning, so each batch serves four times
@@ -717,7 +706,7 @@ class Run:
     task_scores: Array  # [len(trials), tasks]
     terminated: Array  # [len(trials)], the share of scored episodes that ended by a fall or a goal
     actors: Stack  # after the last trial; `actors.module(i)` takes one out
-    embeddings: Tensor | None  # [tasks, embedding], after the last trial
+    embeddings: Tensor  # [tasks, embedding], after the last trial
 
     @property
     def scores(self) -> Array:
@@ -756,7 +745,7 @@ def adapt(learner: Learner, tasks: Tasks, progress: Progress = bool, **overrides
             progress((task[0] + len(task) * trial / settings.trials) / len(tasks))
         last.append(lesson)
     actors = Stack(lesson.actors.sizes, torch.cat([each.actors.weights for each in last]))
-    embeddings = None if lesson.embeddings is None else torch.cat([each[1] for each in last])
+    embeddings = torch.cat([each.embeddings for each in last])
     return Run(trials, scores[0], scores[1].mean(1), actors, embeddings)
 
 

@@ -143,15 +143,9 @@ def paper(results: dict[str, dict], command: str, rough: bool) -> str:
             rows.append(
                 [NAMES[name], cell(result, curve), f"{cell(result, final)} ({theirs})", spread, steps]
             )
-        final = cell(longer, figures(longer, "AC, longer")["final"])
+        late = cell(longer, figures(longer, "AC, longer")["final"])
         rows += [
-            [
-                f"AC, {longer['trials'][-1]} episodes, {longer['config']['test_tasks']} tasks",
-                "",
-                final,
-                "",
-                0,
-            ],
+            [f"AC, {longer['trials'][-1]} episodes, {longer['config']['test_tasks']} tasks", "", late, "", 0],
             ["random", "", f"{result['random']:.1f} ({random})", "", ""],
             ["best possible", "", 200, "", ""],
         ]
@@ -160,7 +154,7 @@ def paper(results: dict[str, dict], command: str, rough: bool) -> str:
         parts += [f"![Learning curves on {task}](figure-{figure}.png)"]
         found = welch_tests(result, "hmcn", "greater")
         for curve_test, final_test, theirs in zip(found[::2], found[1::2], pvalues):
-            ours = f"{curve_test[-1]:.2g}", f"{final_test[-1]:.2g} ({theirs:.2e})"
+            ours = [f"{curve_test[-1]:.2g}", f"{final_test[-1]:.2g} ({theirs:.2e})"]
             tests.append([task, f"HMCN > {NAMES[curve_test[0]]}", *ours])
     parts += [
         "## Table 7: t-tests",

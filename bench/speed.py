@@ -74,7 +74,7 @@ def peers() -> None:
     import gymnasium as gym
 
     # Commands go first: a child's peak memory starts from its parent's.
-    ours = {task: command(f"hmcn.py --task {task}") for task in envs.TASKS}
+    ours = {name: command(f"hmcn.py --task {name}") for name in envs.TASKS}
     runs = {(length, seed): ppo(length, seed) for seed in (0, 1) for length in (1.5, 4.5, 7.5)}
     peer = np.mean([run[0] for run in runs.values()])
     rows = [
@@ -83,9 +83,9 @@ def peers() -> None:
     ]
     print(report.table(["PPO: length", "seed", "seconds", "steps", "score"], rows), f"\nmean {peer:.1f} s\n")
     rows = []
-    for task, (seconds, megabytes, output) in ours.items():
+    for name, (seconds, megabytes, output) in ours.items():
         final = [line.split()[1] for line in output.splitlines() if line.split()[0].isdigit()][-1]
-        rows.append([task, final, f"{seconds:.1f}", f"{seconds / peer:.2f}", megabytes])
+        rows.append([name, final, f"{seconds:.1f}", f"{seconds / peer:.2f}", megabytes])
     print(report.table(["hmcn.py --task", "score", "seconds", "over PPO's mean", "peak MB"], rows), "\n")
 
     from stable_baselines3 import A2C
