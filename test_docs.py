@@ -49,7 +49,7 @@ def test_the_code_in_the_docs_runs_on_a_tiny_budget(page, command, monkeypatch):
     for block in blocks(page, "python"):
         exec(block, names)
     for module, line in re.findall(
-        r"^python (hmcn|experiments)\.py ([^#\n]*)", "".join(blocks(page, "sh")), re.M
+        r"^ *python (hmcn|experiments)\.py ([^#\n]*)", "".join(blocks(page, "sh")), re.M
     ):
         command(sys.modules[module], re.sub(r"--trials \d+", "--trials 2", line))
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
