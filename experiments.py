@@ -160,21 +160,26 @@ def ablate(flags: Namespace) -> None:
     """Run the default beside itself with one part taken away at a time."""
     job = job_of(flags)
     paper = hmcn.Settings.of(envs.named(*job.task)[0], "paper")
-
-    def as_in_paper(*names: str) -> Job:
-        return job.but(**{name: getattr(paper, name) for name in names})
-
+    groups = {
+        "paper's widths": ["basic_width", "basic_outputs", "embedding", "meta_width"],
+        "paper's rates": ["critic_rate", "actor_rate", "adapt_rate", "gamma"],
+        "paper's momentum": ["momentum"],
+        "paper's task pool": ["train_tasks"],
+    }
+    listed = sum(groups.values(), ["updates"])
+    groups |= {
+        f"no {f.name}": [f.name] for f in fields(paper) if "paper" in f.metadata and f.name not in listed
+    }
     entries = {
         "default": job,
         "shuffled embeddings": replace(job, shuffled=True),
         "untrained critic": job.but(critic_rate=0.0, updates=50),
-        "paper's widths": as_in_paper("basic_width", "basic_outputs", "embedding", "meta_width"),
-        "paper's rates": as_in_paper("critic_rate", "actor_rate", "adapt_rate", "gamma"),
-        "paper's task pool": as_in_paper("train_tasks"),
+        **{row: job.but(**{name: getattr(paper, name) for name in names}) for row, names in groups.items()},
     }
-    grouped = {name for entry in entries.values() for name in entry.overrides if name not in job.overrides}
-    others = [f.name for f in fields(paper) if "paper" in f.metadata and f.name not in grouped]
-    entries |= {f"{name} = {getattr(paper, name)}": as_in_paper(name) for name in others}
+    for word in flags.only:
+        hmcn.require(any(word in name for name in entries), f"no {word!r} in: {'; '.join(entries)}")
+    wanted = ["default", *flags.only] if flags.only else entries
+    entries = {name: job for name, job in entries.items() if any(word in name for word in wanted)}
     run_and_show(entries, flags, report.score_table)
 
 
@@ -302,6 +307,8 @@ def run_chosen_command() -> None:
         add = sub.add_argument
         if command is compare:
             add("--algos", nargs="+", choices=report.NAMES, default=report.NAMES, help="(default: all)")
+        if command is ablate:
+            add("--only", nargs="+", metavar="WORD", default=[], help="rows with these words (default: all)")
         if command in (compare, ablate):
             add("--seeds", type=int, default=5, help="how many seeds, from --seed on (default: 5)")
             add("--json", metavar="FILE", help="write the result (default: no file)")

@@ -3,6 +3,9 @@
 A critic is trained over a family of tasks (`meta_train`), frozen, and then teaches a fresh
 actor each new task in a few trials (`adapt`). Equation and table numbers are the paper's.
 
+The method itself runs from "The three shared nets" to the end of "The two stages". Before it come
+its tools; after it, scoring, files and the command.
+
 Shapes: N tasks, G episodes of a task side by side, T steps, S observations, A actions.
 """
 
@@ -731,6 +734,7 @@ def chunks(n: int) -> list[Array]:
 
 def adapt(learner: Learner, tasks: Tasks, progress: Progress = bool, **overrides: Any) -> Run:
     """Learn each of `tasks` and score the actors. `overrides` are stage 2 Settings, like `trials`."""
+    require(len(tasks), "there are no tasks: pass `family.sample(n, seed)`, not the family")
     settings = for_stage_2(learner, overrides | {"test_tasks": len(tasks)})
     learner.check_test(tasks, settings)
     rng, score_rng = (np.random.default_rng([settings.seed, stream]) for stream in (2, 3))
@@ -750,6 +754,7 @@ def adapt(learner: Learner, tasks: Tasks, progress: Progress = bool, **overrides
 
 
 def for_stage_2(learner: Learner, overrides: dict[str, Any]) -> Any:
+    """The learner's settings, changed only where that still has an effect."""
     names = [spec.name for spec in fields(Settings)]
     free = ["seed", *names[names.index("trials") :]]
     for name, value in overrides.items():
@@ -762,12 +767,8 @@ def random_scores(tasks: Tasks, settings: Settings) -> Array:
     """[2, tasks]: `score` for the uniformly random policy."""
     sizes, rng = [count_observations(tasks), tasks.n_actions], np.random.default_rng([settings.seed, 4])
     blank = torch.zeros((sizes[0] + 1) * sizes[1])
-    return np.hstack(
-        [
-            score(Stack(sizes, blank.repeat(len(task), 1)), tasks, task, settings.score_episodes, rng)
-            for task in chunks(len(tasks))
-        ]
-    )
+    parts = [(Stack(sizes, blank.repeat(len(task), 1)), task) for task in chunks(len(tasks))]
+    return np.hstack([score(actors, tasks, task, settings.score_episodes, rng) for actors, task in parts])
 
 
 # ------------------------------------ Checkpoints and results ------------------------------------
@@ -939,16 +940,12 @@ def train_and_test() -> None:
         save(critic, flags.save)
     settings, bandit = critic.settings, flags.task == "bandit"
     tasks = new_tasks(test_family, settings)
-    run, random = adapt(critic, tasks, progress=progress_line("stage 2")), random_scores(tasks, settings)
+    run = adapt(critic, tasks, progress=progress_line("stage 2"))
+    random, ends = random_scores(tasks, settings)
 
-    rows = [
-        *zip(map(str, run.trials), run.task_scores, run.terminated),
-        ("random", random[0], random[1].mean()),
-    ]
+    rows = [*zip(map(str, run.trials), run.task_scores, run.terminated), ("random", random, ends.mean())]
     rows += [("best arm", tasks.params.max(1), 1)] if bandit else []
-    print(
-        f"HMCN on {flags.task}, meta-trained for {critic.train_steps:,} steps in {critic.train_seconds:.1f} s"
-    )
+    print(f"HMCN on {flags.task}; stage 1 took {critic.train_steps:,} steps and {critic.train_seconds:.1f} s")
     print(f"{'pulls' if bandit else 'episodes':>8}  score on {len(tasks):,} new tasks, with 95% interval")
     for label, scores, reached in rows:
         goal = f"  goal reached {reached:4.0%}" if flags.task == "mountaincar" else ""
@@ -956,9 +953,7 @@ def train_and_test() -> None:
     if flags.json:
         config = asdict(settings) | envs.describe(test_family)
         records = {"hmcn": [record(critic, run, settings.seed)]}
-        write(
-            flags.json, json.dumps(result(flags.task, config, run.trials, random[0].mean(), records)).encode()
-        )
+        write(flags.json, json.dumps(result(flags.task, config, run.trials, random.mean(), records)).encode())
 
 
 def main() -> None:

@@ -155,6 +155,17 @@ def test_the_unit_of_a_test_is_the_seed_and_constant_scores_are_survived():
     assert "nan" not in report.comparison(result)
 
 
+def test_ablate_switches_off_every_departure(command, monkeypatch):
+    plans = []
+    monkeypatch.setattr(experiments, "run_and_show", lambda entries, *_: plans.append(entries))
+    command(experiments, "ablate --task cartpole --updates 5")
+    command(experiments, "ablate --task cartpole --only shuffled gap")
+    paper = baselines.Settings.of(envs.named("cartpole")[0], "paper")
+    for name in [f.name for f in fields(hmcn.Settings) if "paper" in f.metadata and f.name != "updates"]:
+        assert any(job.overrides.get(name, "unset") == getattr(paper, name) for job in plans[0].values())
+    assert list(plans[1]) == ["default", "shuffled embeddings", "no gap"]
+
+
 def test_a_missing_matplotlib_is_named_before_training(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     monkeypatch.setattr(experiments, "run_plan", None)
