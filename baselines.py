@@ -28,8 +28,12 @@ class Settings(hmcn.Settings):
     ac_rate: float = hmcn.setting(1e-2, "AC: learning rate of the critic", 0, 1e3, paper=1e-4)
     maml_rate: float = hmcn.setting(30.0, "MAML: inner step size, times the horizon", 0, 1e3)
     maml_kl: float = hmcn.setting(0.01, "MAML: KL divergence of each outer step", 1e-6, 1)
-    maml_updates: int = hmcn.setting(40, "MAML: outer steps", 1, 10**5)
+    maml_updates: int = hmcn.setting(120, "MAML: outer steps", 1, 10**5)
     first_order: bool = hmcn.setting(False, "MAML: drop the second-order term")
+
+    @classmethod
+    def of(cls, family: Any, preset: str = "default", **overrides: Any) -> Any:
+        return super().of(family, preset, **getattr(family, "baseline_settings", {}) | overrides)
 
 
 class MetaCritic(hmcn.HMCN):

@@ -38,6 +38,7 @@ class Family:
     horizon: int
     settings: dict[str, Any] = {}  # overrides of hmcn.Settings
     paper_settings: dict[str, Any] = {}  # further ones under the preset "paper"
+    baseline_settings: dict[str, Any] = {}  # overrides of what only baselines.Settings has
     params: Array = np.empty(0)  # [tasks, ...], hidden from learners
 
     def draw(self, n: int, rng: Generator) -> Array:
@@ -92,6 +93,7 @@ class Bandit(Family):
     """
 
     horizon = 1
+    baseline_settings = dict(maml_updates=40)
     paper_settings = dict(train_tasks=200, segment=10, life=10, adapt_steps=32)
 
     def __init__(self, arms: int = 4) -> None:
@@ -145,7 +147,9 @@ class CartPole(Family):
     def __init__(self, length: Range = 0.5, mass: Range = 0.1, reversed: float = 0.0) -> None:
         require(0 <= reversed <= 1, f"reversed must be from 0 to 1, not {reversed}")
         self.length, self.mass, self.reversed = length, mass, reversed
-        self.settings = {} if reversed else dict(updates=450, gamma=0.995)  # long poles fall slowly
+        if not reversed:  # quick to learn, and a long pole falls slowly
+            self.settings = dict(updates=450, gamma=0.995)
+            self.baseline_settings = dict(maml_updates=40)
         self.check(np.stack([np.broadcast_to(ends, 2) for ends in (length, mass, 1)], axis=1))
 
     def draw(self, n: int, rng: Generator) -> Array:
