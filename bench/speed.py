@@ -1,6 +1,6 @@
 """Time this package and its peers on one core. Needs the `bench` extra, and Linux for peak memory.
 
-python bench/speed.py [peers] [parts] [sizes] [profile]      (default: all)
+python bench/speed.py [peers] [parts] [sizes] [workers] [profile]      (default: all)
 """
 
 import cProfile
@@ -73,7 +73,7 @@ def ppo(length: float, seed: int) -> tuple[float, int, float]:
 def peers() -> None:
     import gymnasium as gym
 
-    # Commands go first: a child's peak memory starts from its parent's.
+    # Commands go first: a child's peak memory is never below its parent's size.
     ours = {name: command(f"hmcn.py --task {name}") for name in envs.TASKS}
     runs = {(length, seed): ppo(length, seed) for seed in (0, 1) for length in (1.5, 4.5, 7.5)}
     peer = np.mean([run[0] for run in runs.values()])
@@ -151,13 +151,13 @@ def parts() -> None:
 
 
 def sizes() -> None:
-    lines = (
-        "hmcn.py --task bandit --test-tasks 100000",
-        "experiments.py compare --task bandit --seeds 1 --workers 1",
-    )
-    for line in lines:
-        print("{}: {:.1f} s, {} MB".format(line, *command(line)))
+    print("100,000 bandits: {:.1f} s, {} MB".format(*command("hmcn.py --task bandit --test-tasks 100000")))
     show_stages([(algorithm, "bandit", 40, False, {}) for algorithm in report.NAMES])
+
+
+def workers() -> None:
+    one, two = (command(f"experiments.py compare --task cartpole --seeds 2 --workers {n}")[0] for n in (1, 2))
+    print(f"compare: {one:.1f} s on one worker, {two:.1f} s on two, ratio {one / two:.2f}\n")
 
 
 def profile() -> None:
@@ -176,6 +176,6 @@ def profile() -> None:
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"  # numpy's too, in child processes
     hmcn.use_one_core()
-    sections = {section.__name__: section for section in (peers, parts, sizes, profile)}
+    sections = {section.__name__: section for section in (peers, parts, sizes, workers, profile)}
     for section in [sections[name] for name in sys.argv[1:] or sections]:
         section()
