@@ -93,7 +93,7 @@ class Bandit(Family):
     """
 
     horizon = 1
-    baseline_settings = dict(maml_updates=40)
+    baseline_settings = dict(maml_updates=10, maml_kl=1e-4)  # more makes its start favour one arm
     paper_settings = dict(train_tasks=200, segment=10, life=10, adapt_steps=32)
 
     def __init__(self, arms: int = 4) -> None:

@@ -58,6 +58,12 @@ def test_bandit_scores_rise_with_pulls(algorithm, less):
     assert after[0] < after[5] < after[25] > 0.42
 
 
+def test_mamls_start_does_not_collapse_onto_one_of_two_arms():
+    family = envs.Bandit(2)
+    run = hmcn.adapt(baselines.train("maml", family), family.sample(500, seed=1), trials=15)
+    assert run.scores[-1] > 0.7
+
+
 def test_ac_learns_each_task_on_its_own():
     family = envs.Bandit(2)
     runs = [
