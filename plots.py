@@ -50,8 +50,9 @@ def curves(title: str, lines: dict[str, np.ndarray], random: float, suffix: str 
     axes.axhline(random, color="grey", linestyle="--", label="random")
     if max(line[0, -1] for line in lines.values()) > 30:  # keep the first trials readable
         axes.set_xscale("symlog", linthresh=5, linscale=1)
-        axes.set_xticks([t for t in (0, 1, 2, 3, 5, 10, 20, 50, 100, 200, 1000) if t <= axes.dataLim.x1])
+        axes.set_xticks([t for t in (0, 1, 2, 3, 5, 10, 20, 50, 200, 1000) if t <= axes.dataLim.x1])
         axes.xaxis.set_major_formatter("{x:.0f}")
+    axes.set_xlim(left=0)
     axes.set(xlabel="trials on the new task", ylabel="score, with 95% interval over seeds")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False)
