@@ -55,10 +55,8 @@ class ActorCritic(hmcn.Learner):
         actors = hmcn.Stack.fresh(self.actor_sizes, n, rng)
         critics = hmcn.Stack.fresh([size + self.n_actions, 20, 1], n, rng)
         actor_adam, critic_adam = (hmcn.Adam(net.weights, settings.momentum) for net in (actors, critics))
-        scales, seen = (
-            hmcn.Scales(size, self.n_actions, settings, n),
-            hmcn.Replay(new, 2 * size + 4, settings.trials),
-        )
+        scales = hmcn.Scales(size, self.n_actions, settings, n)
+        seen = hmcn.Replay(new, 2 * size + 4, settings.trials)
         run = min(settings.segment, new.horizon)
 
         def judge(states: Tensor) -> Tensor:
@@ -74,9 +72,8 @@ class ActorCritic(hmcn.Learner):
             outcomes = torch.stack([steps.actions, steps.rewards, steps.terminated, steps.ended], -1)
             seen.add(torch.cat([steps.states[:, :, :-1], steps.results, outcomes], -1), steps.valid)
             for _ in range(settings.adapt_steps):
-                states, results, outcomes = seen.sample(rng, max(1, 64 // run), run).split(
-                    [size, size, 4], -1
-                )
+                rows = seen.sample(rng, max(1, 64 // run), run)
+                states, results, outcomes = rows.split([size, size, 4], -1)
                 action, reward, terminated, ended = outcomes.unbind(-1)
                 past = steps._replace(
                     actions=action.long(), rewards=reward, terminated=terminated > 0, ended=ended > 0

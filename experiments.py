@@ -264,13 +264,12 @@ def embeddings(flags: Namespace) -> None:
     critic, tasks = job_of(flags).train(hmcn.progress_line("stage 1"))
     if flags.task == "mountaincar":  # its test tasks all have one height
         tasks = hmcn.new_tasks(envs.MountainCar(), critic.settings)
-    k = np.asarray(hmcn.adapt(critic, tasks, hmcn.progress_line("stage 2")).embeddings)
-    if flags.task == "mountaincar":
         truths = {"goal height": tasks.params[:, 0]}
     elif flags.task == "bandit":
         truths = {"best arm": tasks.params.argmax(1)}
     else:
         truths = {name: x for name, x in zip(("length", "mass", "motor"), tasks.params.T) if np.ptp(x)}
+    k = np.asarray(hmcn.adapt(critic, tasks, hmcn.progress_line("stage 2")).embeddings)
     hmcn.write(flags.plot, plots.embeddings(flags.task, k, truths, suffix))
 
 
