@@ -27,13 +27,13 @@ class Settings(hmcn.Settings):
 
     ac_rate: float = hmcn.setting(1e-2, "AC: learning rate of the critic", 0, 1e3, paper=1e-4)
     maml_rate: float = hmcn.setting(30.0, "MAML: inner step size, times the horizon", 0, 1e3)
-    maml_kl: float = hmcn.setting(0.01, "MAML: KL divergence of each outer step", 1e-6, 1)
+    maml_kl: float = hmcn.setting(0.01, "MAML: KL divergence of each outer step", 1e-6, 1, paper=0.01)
     maml_updates: int = hmcn.setting(120, "MAML: outer steps", 1, 10**5)
     first_order: bool = hmcn.setting(False, "MAML: drop the second-order term")
 
     @classmethod
-    def of(cls, family: Any, preset: str = "default", **overrides: Any) -> Any:
-        return super().of(family, preset, **getattr(family, "baseline_settings", {}) | overrides)
+    def asked_by(cls, family: Any) -> dict[str, Any]:
+        return super().asked_by(family) | getattr(family, "baseline_settings", {})
 
 
 class MetaCritic(hmcn.HMCN):

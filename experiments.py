@@ -220,8 +220,10 @@ def paper_plan(overrides: dict[str, Any], quick: bool) -> Plan:
         return full.but(**less)
 
     plan = {f"bandit-{n}": {a: job(a, "bandit", n) for a in report.NAMES} for n in (2, 4, 6)}
+    whole_budget = dict(updates=report.UPDATES["cartpole"], max_steps=10**8)  # minutes for each run
+    budget = whole_budget if overrides.get("preset") == "paper" and not quick else {}
     for task in report.POLES:
-        plan[task] = {algorithm: job(algorithm, task, trials=50) for algorithm in report.NAMES}
+        plan[task] = {algorithm: job(algorithm, task, trials=50, **budget) for algorithm in report.NAMES}
         plan[f"{task}-ac"] = {"AC, longer": job("ac", task, trials=200, test_tasks=20)}
     for net in report.DEPTHS:
         deep: dict[int, dict] = {n: {f"{net}_depth": n} for n in (1, 2, 3)}

@@ -111,11 +111,15 @@ class Settings:
     def of(cls, family: Any, preset: str = "default", **overrides: Any) -> Any:
         """The defaults, overridden in turn by the family, the preset and the caller."""
         require(preset in ("default", "paper"), f"preset must be default or paper, not {preset!r}")
-        values = dict(getattr(family, "settings", {}))
+        values = cls.asked_by(family)
         if preset == "paper":
             values |= {f.name: f.metadata["paper"] for f in fields(cls) if "paper" in f.metadata}
             values |= getattr(family, "paper_settings", {})
         return cls(**values | overrides)
+
+    @classmethod
+    def asked_by(cls, family: Any) -> dict[str, Any]:
+        return dict(getattr(family, "settings", {}))
 
 
 def require(holds: Any, problem: str) -> None:

@@ -31,6 +31,7 @@ POLES = {  # task: its table and figure, published random score, scores, and p-v
     "cartpole-mass": (6, 5, 9.2, [67.8, 106.3, 118.8, 134.0], [6.07e-10, 2.24e-06, 4.75e-05]),
 }
 DEPTHS = {"actor": 6, "meta": 7}  # the net whose depth varies: its figure
+UPDATES = {"bandit": 20_000, "cartpole": 100_000, "cartpole-mass": 100_000, "mountaincar": 6_000_000}
 BEST_CAR = -60.1
 
 

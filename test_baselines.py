@@ -114,3 +114,9 @@ def test_conjugate_gradients_solve_a_small_system():
         torch.tensor([1.0, -2, 3]).double(),
     )
     torch.testing.assert_close(baselines.conjugate_gradients(matrix.mv, matrix @ x), x)
+
+
+def test_the_paper_preset_overrides_what_a_family_asks_of_the_baselines():
+    family = envs.Bandit()
+    assert [baselines.Settings.of(family, preset).maml_kl for preset in ("default", "paper")] == [1e-4, 0.01]
+    assert baselines.Settings.of(family, "paper", maml_kl=0.5).maml_kl == 0.5
