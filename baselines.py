@@ -25,15 +25,13 @@ import hmcn
 class Settings(hmcn.Settings):
     """HMCN's settings, and those that only a baseline has."""
 
+    tables = "settings", "baseline_settings"
+
     ac_rate: float = hmcn.setting(1e-2, "AC: learning rate of the critic", 0, 1e3, paper=1e-4)
     maml_rate: float = hmcn.setting(30.0, "MAML: inner step size, times the horizon", 0, 1e3)
     maml_kl: float = hmcn.setting(0.01, "MAML: KL divergence of each outer step", 1e-6, 1, paper=0.01)
     maml_updates: int = hmcn.setting(120, "MAML: outer steps", 1, 10**5)
     first_order: bool = hmcn.setting(False, "MAML: drop the second-order term")
-
-    @classmethod
-    def asked_by(cls, family: Any) -> dict[str, Any]:
-        return super().asked_by(family) | getattr(family, "baseline_settings", {})
 
 
 class MetaCritic(hmcn.HMCN):
@@ -56,8 +54,8 @@ class ActorCritic(hmcn.Learner):
         critics = hmcn.Stack.fresh([size + self.n_actions, 20, 1], n, rng)
         actor_adam, critic_adam = (hmcn.Adam(net.weights, settings.momentum) for net in (actors, critics))
         scales = hmcn.Scales(size, self.n_actions, settings, n)
-        seen = hmcn.Replay(new, 2 * size + 4, settings.trials)
-        run = min(settings.segment, new.horizon)
+        seen = hmcn.Replay(n, settings.trials * new.horizon, 2 * size + 4)
+        run = min(settings.segment, new.horizon)  # steps are replayed in runs, for the trace to follow
 
         def judge(states: Tensor) -> Tensor:
             return scales.value(critics(scales.with_each_action(states))[:, 0])
@@ -75,7 +73,7 @@ class ActorCritic(hmcn.Learner):
                 rows = seen.sample(rng, max(1, 64 // run), run)
                 states, results, outcomes = rows.split([size, size, 4], -1)
                 action, reward, terminated, ended = outcomes.unbind(-1)
-                past = steps._replace(
+                past = steps._replace(  # the four fields that `td_errors` reads
                     actions=action.long(), rewards=reward, terminated=terminated > 0, ended=ended > 0
                 )
                 both = hmcn.distinct(scales.standard(torch.cat([states, results], 2)))
@@ -84,7 +82,7 @@ class ActorCritic(hmcn.Learner):
                     value, next_value = (actors.log_policy(both).exp() * q).sum(-1).chunk(2, -1)
                 errors = hmcn.td_errors(q[:, :, :run], value, next_value, past, settings)
                 loss = (errors / scales.spread[..., -1]).square().mean((1, 2)).sum()
-                critic_adam.descend(loss, critics, settings.ac_rate)
+                critic_adam.descend(loss, settings.ac_rate)
             hmcn.require_bounded(loss / n, "critic")
             hmcn.teach(actors, actor_adam, judge, draw, settings)
 
@@ -97,7 +95,7 @@ class MAML(hmcn.Learner):
     def __init__(self, n_observations: int, n_actions: int, settings: Any) -> None:
         super().__init__(n_observations, n_actions, settings)
         self.actor_sizes = [n_observations, 100, 100, n_actions]
-        fresh = hmcn.Stack.fresh(self.actor_sizes, 1, np.random.default_rng([settings.seed, 5]))
+        fresh = hmcn.Stack.fresh(self.actor_sizes, 1, settings.rng("first weights"))
         self.start = nn.Parameter(fresh.weights)
 
     def check_training(self, family: hmcn.Tasks) -> None:
@@ -145,11 +143,11 @@ class MAML(hmcn.Learner):
 
     def meta_train(self, family: hmcn.Tasks, progress: hmcn.Progress) -> None:
         began, settings = time.perf_counter(), self.settings
-        rng, (n, trials, most) = np.random.default_rng([settings.seed, 1]), batch_sizes(family.horizon)
+        rng, (n, trials, most) = settings.rng("stage 1"), batch_sizes(family.horizon)
         pool = family.sample(settings.train_tasks or n * settings.maml_updates, rng)
 
         def play(weights: Tensor, task: np.ndarray) -> hmcn.Steps:
-            episodes = hmcn.Episodes(pool, task[:, None].repeat(trials, 1) % len(pool), rng)
+            episodes = hmcn.Episodes(pool, task % len(pool), trials, rng)
             steps = hmcn.rollout(episodes, self.policy(weights, rng))
             self.train_steps += int(steps.valid.sum())
             return steps
@@ -222,9 +220,8 @@ class Batch:
         # The baseline is a ridge regression on state and time, for each task (Duan et al. 2016).
         clock = packed(torch.arange(steps.valid.shape[2]).expand_as(steps.valid) / horizon)
         x = torch.cat([states, states**2, clock, clock**2, clock**3, mask], -1)
-        fit = torch.linalg.solve(
-            x.mT @ (weight * x) + 1e-5 * torch.eye(x.shape[-1]), x.mT @ (weight * returns)
-        )
+        ridge = 1e-5 * torch.eye(x.shape[-1])
+        fit = torch.linalg.solve(x.mT @ (weight * x) + ridge, x.mT @ (weight * returns))
         taken = torch.eye(len(scales.actions))[packed(steps.actions)[..., 0]]
         return Batch(states, weight.float(), (weight * (returns - x @ fit)).float() * taken, horizon)
 
@@ -245,13 +242,12 @@ def conjugate_gradients(times: Callable[[Tensor], Tensor], target: Tensor) -> Te
 ALGORITHMS: dict[str, Any] = {kind.name: kind for kind in (ActorCritic, MAML, MetaCritic, hmcn.HMCN)}
 
 
+@torch.enable_grad()
 def train(
-    algorithm: str, family: hmcn.Tasks, progress: hmcn.Progress = bool, **overrides: Any
+    algorithm: str, family: hmcn.Tasks, progress: hmcn.Progress = hmcn.ignore, **overrides: Any
 ) -> hmcn.Learner:
     """Stage 1 of "ac" (which has none), "maml", "mc" or "hmcn". Pass the result to `hmcn.adapt`."""
-    hmcn.require(
-        algorithm in ALGORITHMS, f"unknown algorithm {algorithm!r}: choose from {', '.join(ALGORITHMS)}"
-    )
+    hmcn.require(algorithm in ALGORITHMS, f"algorithm must be one of {list(ALGORITHMS)}, not {algorithm!r}")
     kind = ALGORITHMS[algorithm]
     if issubclass(kind, hmcn.HMCN):
         return hmcn.meta_train(family, kind=kind, progress=progress, **overrides)

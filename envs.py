@@ -97,17 +97,15 @@ class Bandit(Family):
     paper_settings = dict(train_tasks=200, segment=10, life=10, adapt_steps=32)
 
     def __init__(self, arms: int = 4) -> None:
-        require(2 <= arms <= MAX_ARMS, f"arms must be from 2 to {MAX_ARMS}, not {arms}")
+        whole = isinstance(arms, int | np.integer)
+        require(whole and 2 <= arms <= MAX_ARMS, f"arms must be from 2 to {MAX_ARMS} and whole, not {arms!r}")
         self.n_actions = arms
         # Pulls are cheap and noisy, the first few matter most, and trying an arm risks nothing.
         self.settings = dict(trials=25, test_tasks=1000, adapt_steps=8, runner_up=0.9)
-        self.settings |= dict(
-            updates=min(60 * max(arms, 3) ** 2, 2400), actors=32, copies=8, life=4, inherit=0.3
-        )
+        self.settings |= dict(actors=32, copies=8, life=4, inherit=0.3)
+        self.settings["updates"] = min(60 * max(arms, 3) ** 2, 2400) if arms <= 10 else 1500
         if arms > 10:  # k needs room for every arm
-            self.settings |= dict(
-                embedding=40, basic_outputs=40, meta_width=80, critic_rate=4e-3, updates=1500
-            )
+            self.settings |= dict(embedding=40, basic_outputs=40, meta_width=80, critic_rate=4e-3)
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.dirichlet(np.ones(self.n_actions), n)
@@ -142,7 +140,7 @@ class CartPole(Family):
 
     n_actions = 2
     horizon = 200
-    paper_settings = dict(train_tasks=500, life=20)
+    paper_settings = dict(life=20)
 
     def __init__(self, length: Range = 0.5, mass: Range = 0.1, reversed: float = 0.0) -> None:
         require(0 <= reversed <= 1, f"reversed must be from 0 to 1, not {reversed}")
@@ -182,8 +180,7 @@ class CartPole(Family):
 class MountainCar(Family):
     """Gymnasium's MountainCar with two actions and another goal in each task (section IV-D).
 
-    Task:        (height,) of the goal on the right-hand hill, from 0.2 to 1.
-                 The ground at x has height 0.45 sin(3x) + 0.55
+    Task:        (height,) of the goal on the right-hand hill, from 0.2 to 1; see `ground`
     Observation: position in [-1.2, 0.6] and velocity in [-0.07, 0.07]; the goal is unseen
     Start:       at rest, uniform in [-0.6, -0.4]
     Action:      0 drives left and 1 right
@@ -215,8 +212,14 @@ class MountainCar(Family):
         velocity = (velocity + 0.002 * action - 0.001 - 0.0025 * np.cos(3 * x)).clip(-0.07, 0.07)
         x = (x + velocity).clip(-1.2, 0.6)
         velocity[(x == -1.2) & (velocity < 0)] = 0  # the left wall stops the car
-        goal = np.arcsin((self.params[task, 0] - 0.55) / 0.45) / 3
-        return np.array([x, velocity]).T, np.full(len(task), -1.0), x >= goal, False
+        return np.array([x, velocity]).T, np.full(len(task), -1.0), x >= self.goal(task), False
+
+    def ground(self, x: Array) -> Array:
+        return 0.45 * np.sin(3 * x) + 0.55
+
+    def goal(self, task: Array) -> Array:
+        """Where the right-hand hill's `ground` has the task's height."""
+        return np.arcsin((self.params[task, 0] - 0.55) / 0.45) / 3
 
 
 class Gym(Family):

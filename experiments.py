@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict, dataclass, fields, replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,9 +33,7 @@ if TYPE_CHECKING or not __package__:
 else:
     from . import baselines, envs, plots, report
 
-SOURCE = hashlib.sha256(
-    b"".join(Path(str(m.__file__)).read_bytes() for m in (hmcn, envs, baselines))
-).digest()
+SOURCE = hashlib.sha256(b"".join(Path(str(m.__file__)).read_bytes() for m in (hmcn, envs, baselines)))
 
 # ------------------------------------------ Running jobs ------------------------------------------
 
@@ -51,6 +50,9 @@ class Job:
     def but(self, **overrides: Any) -> Job:
         return replace(self, overrides=self.overrides | overrides)
 
+    def later(self, seeds: int) -> Job:
+        return self.but(seed=self.settings().seed + seeds)
+
     def settings(self) -> Any:
         return baselines.Settings.of(envs.named(*self.task)[0], **self.overrides)
 
@@ -61,10 +63,10 @@ class Job:
 
     def key(self) -> str:
         """A name for everything that decides the numbers, the source included."""
-        facts = self.algorithm, self.task, self.own(), self.shuffled, SOURCE
+        facts = self.algorithm, self.task, self.own(), self.shuffled, SOURCE.digest()
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
-    def train(self, progress: hmcn.Progress = bool) -> tuple[hmcn.Learner, Any]:
+    def train(self, progress: hmcn.Progress = hmcn.ignore) -> tuple[hmcn.Learner, Any]:
         """The learner and its test tasks."""
         family, test_family = envs.named(*self.task)
         learner = baselines.train(self.algorithm, family, progress, **self.own())
@@ -75,7 +77,7 @@ class Job:
     def run(self) -> dict[str, Any]:
         learner, tasks = self.train()
         run, random = hmcn.adapt(learner, tasks), hmcn.random_scores(tasks, learner.settings)[0].mean()
-        return dict(record=hmcn.record(learner, run, learner.settings.seed), trials=run.trials, random=random)
+        return dict(record=hmcn.record(learner, run), trials=run.trials, random=random)
 
 
 Plan = dict[str, dict[str, Job]]  # experiment -> entry of its result file -> the job of the first seed
@@ -92,12 +94,10 @@ def start_worker() -> None:
 
 def finish(jobs: dict[str, Job], workers: int) -> Iterator[tuple[str, dict]]:
     """Run the jobs, and yield each as it ends."""
-    if min(workers, len(jobs)) <= 1:
+    if (workers := min(workers, len(jobs))) <= 1:
         yield from ((key, job.run()) for key, job in jobs.items())
         return
-    with ProcessPoolExecutor(
-        min(workers, len(jobs)), multiprocessing.get_context("spawn"), start_worker
-    ) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker) as pool:
         try:
             handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # workers inherit this: we stop them
             keys = {pool.submit(job.run): key for key, job in jobs.items()}
@@ -111,18 +111,8 @@ def finish(jobs: dict[str, Job], workers: int) -> Iterator[tuple[str, dict]]:
             raise
 
 
-def run_plan(plan: Plan, seeds: int, workers: int, store: Path | None = None) -> dict[str, dict]:
-    """A result file for each experiment. Runs found in `store` are kept, and new ones join them."""
-    hmcn.require(1 <= seeds <= 1000, f"--seeds must be from 1 to 1000, not {seeds}")
-    hmcn.require(1 <= workers <= 1024, f"--workers must be from 1 to 1024, not {workers}")
-
-    def with_seed(job: Job, offset: int) -> Job:
-        return job.but(seed=job.settings().seed + offset)
-
-    firsts = [job for entries in plan.values() for job in entries.values()]
-    for job in firsts:  # refuse bad settings before any job starts
-        baselines.ALGORITHMS[job.algorithm].untrained(envs.named(*job.task)[0], **job.own())
-    jobs = {job.key(): job for job in (with_seed(job, i) for i in range(seeds) for job in firsts)}
+def run_jobs(jobs: dict[str, Job], workers: int, store: Path | None) -> dict[str, dict]:
+    """The outcome for each key. Runs found in `store` are kept, and new ones join them."""
     stored = [path for key in jobs if store and (path := store / f"{key}.json").exists()]
     done = {path.stem: json.loads(path.read_bytes()) for path in stored}
     left, progress = {key: job for key, job in jobs.items() if key not in done}, hmcn.progress_line("runs")
@@ -131,11 +121,23 @@ def run_plan(plan: Plan, seeds: int, workers: int, store: Path | None = None) ->
         if store:
             hmcn.write(store / f"{key}.json", json.dumps(outcome).encode())
         progress(count / len(left))
+    return done
+
+
+def run_plan(plan: Plan, seeds: int, workers: int, store: Path | None = None) -> dict[str, dict]:
+    """A result file for each experiment."""
+    hmcn.require(1 <= seeds <= 1000, f"--seeds must be from 1 to 1000, not {seeds}")
+    hmcn.require(1 <= workers <= 1024, f"--workers must be from 1 to 1024, not {workers}")
+    firsts = [job for entries in plan.values() for job in entries.values()]
+    for job in firsts:  # refuse bad settings before any job starts
+        baselines.ALGORITHMS[job.algorithm].untrained(envs.named(*job.task)[0], **job.own())
+    jobs = [job.later(i) for i in range(seeds) for job in firsts]
+    done = run_jobs({job.key(): job for job in jobs}, workers, store)
 
     results = {}
     for experiment, entries in plan.items():
-        runs = {name: [done[with_seed(job, i).key()] for i in range(seeds)] for name, job in entries.items()}
-        name, job = next(iter(entries.items()))
+        runs = {name: [done[job.later(i).key()] for i in range(seeds)] for name, job in entries.items()}
+        name, job = next(iter(entries.items()))  # all have the same tasks and trials
         config = asdict(job.settings()) | envs.describe(envs.named(*job.task)[1])
         random = float(np.mean([run["random"] for run in runs[name]]))
         records = {name: [run["record"] for run in rows] for name, rows in runs.items()}
@@ -158,6 +160,7 @@ def compare(flags: Namespace) -> None:
 
 def ablate(flags: Namespace) -> None:
     """Run the default beside itself with one part taken away at a time."""
+    hmcn.require(flags.preset != "paper", "ablate takes parts from the default, so it has no --preset paper")
     job = job_of(flags)
     paper = hmcn.Settings.of(envs.named(*job.task)[0], "paper")
     groups = {
@@ -167,9 +170,8 @@ def ablate(flags: Namespace) -> None:
         "paper's task pool": ["train_tasks"],
     }
     listed = sum(groups.values(), ["updates"])
-    groups |= {
-        f"no {f.name}": [f.name] for f in fields(paper) if "paper" in f.metadata and f.name not in listed
-    }
+    departures = [spec.name for spec in fields(paper) if "paper" in spec.metadata]
+    groups |= {f"no {name}": [name] for name in departures if name not in listed}
     entries = {
         "default": job,
         "shuffled embeddings": replace(job, shuffled=True),
@@ -203,9 +205,8 @@ def plot(flags: Namespace) -> None:
         hmcn.require(result["format"] <= hmcn.FORMAT, "it is from a newer hmcn")
         picture = plots.curves(result["task"], report.lines(result), result["random"], suffix)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ValueError(
-            f"cannot read {flags.file} as a result file ({type(error).__name__}: {error})"
-        ) from error
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(f"cannot read {flags.file} as a result file ({cause})") from error
     hmcn.write(flags.plot, picture)
 
 
@@ -217,7 +218,7 @@ def paper_plan(overrides: dict[str, Any], quick: bool) -> Plan:
         settings = full.settings()
         less = {name: max(1, getattr(settings, name) // 5) for name in ("updates", "test_tasks")}
         less |= dict(maml_updates=2, trials=settings.trials if arms else max(1, settings.trials // 10))
-        return full.but(**less)
+        return full.but(**less | overrides)
 
     plan = {f"bandit-{n}": {a: job(a, "bandit", n) for a in report.NAMES} for n in (2, 4, 6)}
     whole_budget = dict(updates=report.UPDATES["cartpole"], max_steps=10**8)  # minutes for each run
@@ -225,7 +226,7 @@ def paper_plan(overrides: dict[str, Any], quick: bool) -> Plan:
     for task in report.POLES:
         plan[task] = {algorithm: job(algorithm, task, trials=50, **budget) for algorithm in report.NAMES}
         plan[f"{task}-ac"] = {"AC, longer": job("ac", task, trials=200, test_tasks=20)}
-    for net in report.DEPTHS:
+    for net in "actor", "meta":
         deep: dict[int, dict] = {n: {f"{net}_depth": n} for n in (1, 2, 3)}
         plan[f"depth-{net}"] = {f"depth {n}": job("hmcn", "mountaincar", **deep[n]) for n in deep}
     return plan
@@ -246,23 +247,26 @@ def paper(flags: Namespace) -> None:
 
     for name, result in results.items():
         hmcn.write(out / f"{name}.json", json.dumps(result).encode())
-    pictures = {row[1]: task for task, row in report.POLES.items()}
-    for figure, name in (pictures | {n: f"depth-{net}" for net, n in report.DEPTHS.items()}).items():
-        lines = report.lines(results[name]) | report.lines(results.get(f"{name}-ac", {"results": {}}))
+    for name, figure in report.FIGURES.items():
+        lines = report.lines(results[name])
+        lines |= report.lines(results[f"{name}-ac"]) if name in report.POLES else {}
         hmcn.write(out / f"figure-{figure}.png", plots.curves(name, lines, results[name]["random"]))
-    forms = {"True": " --{}", "False": " --no-{}"}
-    typed = [
-        forms.get(str(x), f" --{{}} {x}").format(name.replace("_", "-")) for name, x in overrides.items()
-    ]
-    command = f"python experiments.py paper{' --quick' * flags.quick}{''.join(typed)} --seeds {seeds}"
+    typed = overrides | {"seeds": seeds} | ({"quick": True} if flags.quick else {})
+    command = " ".join(["python experiments.py paper", *map(as_flag, typed, typed.values())])
     hmcn.write(out / "report.md", report.paper(results, command, flags.quick).encode())
     print(f"wrote {ascii(str(out / 'report.md'))}")
+
+
+def as_flag(name: str, value: Any) -> str:
+    flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
+    return flag if isinstance(value, bool) else f"{flag} {value}"
 
 
 def embeddings(flags: Namespace) -> None:
     """Draw the embeddings of the test tasks, coloured by their true parameters."""
     hmcn.check_outputs(flags.plot)
     suffix = plots.check(flags.plot)
+    hmcn.require(flags.test_tasks != 1, "a picture of embeddings needs --test-tasks 2 or more")
     critic, tasks = job_of(flags).train(hmcn.progress_line("stage 1"))
     if flags.task == "mountaincar":  # its test tasks all have one height
         tasks = hmcn.new_tasks(envs.MountainCar(), critic.settings)
@@ -280,60 +284,52 @@ def watch(flags: Namespace) -> None:
     hmcn.check_outputs(flags.out)
     plots.check(flags.out, (".gif",))
     critic, tasks = job_of(flags).train(hmcn.progress_line("stage 1"))
-    trials, rng = critic.settings.trials, np.random.default_rng([critic.settings.seed, 2])
+    trials, rng = critic.settings.trials, critic.settings.rng("stage 2")
     new = hmcn.NewTasks.of(tasks, np.arange(1), rng)
-    actors = [
-        lesson.actors for _, lesson in zip(range(trials + 1), critic.lessons(new, critic.settings, rng))
-    ]
+    actors = [lesson.actors for lesson in islice(critic.lessons(new, critic.settings, rng), trials + 1)]
     if flags.task == "bandit":
         state = new.trial(actors[0].policy(rng)).states[:, 0, :1]
-        picture = plots.pulls(
-            tasks.params[0], np.array([a.log_policy(state).exp().numpy()[0, 0] for a in actors])
-        )
+        policies = np.array([actor.log_policy(state).exp().numpy()[0, 0] for actor in actors])
+        picture = plots.pulls(tasks.params[0], policies)
     else:
         shown = {"before": actors[0], f"after {trials} trials": actors[-1]}
         played = {label: new.trial(actor.policy(rng)).states[0, 0].numpy() for label, actor in shown.items()}
-        picture = plots.episodes(flags.task, tasks.params[0, 0], played)
+        picture = plots.episodes(flags.task, tasks, played)
     hmcn.write(flags.out, picture)
 
 
-def run_chosen_command() -> None:
-    parser = hmcn.Parser(description=__doc__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+@hmcn.as_command()
+def main() -> None:
+    parser, parsers = hmcn.Parser(description=__doc__), {}
+    add_parser = parser.add_subparsers(required=True, metavar="COMMAND").add_parser
     for command in compare, ablate, paper, plot, embeddings, watch:
-        sub = commands.add_parser(
-            command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False
-        )
-        sub.set_defaults(command=command)
-        add = sub.add_argument
-        if command is compare:
-            add("--algos", nargs="+", choices=report.NAMES, default=report.NAMES, help="(default: all)")
-        if command is ablate:
-            add("--only", nargs="+", metavar="WORD", default=[], help="rows with these words (default: all)")
-        if command in (compare, ablate):
-            add("--seeds", type=int, default=5, help="how many seeds, from --seed on (default: 5)")
-            add("--json", metavar="FILE", help="write the result (default: no file)")
-            add("--plot", metavar="FILE", help="draw the learning curves (default: no file)")
-        if command is paper:
-            add("--seeds", type=int, help="how many seeds, from --seed on (default: 10; quick: 2)")
-            add("--quick", action="store_true", help="a rough report from short runs (default: off)")
-            add("--out", metavar="DIR", default="report", help="where it all goes (default: report)")
-        if command in (compare, ablate, paper):
-            add("--workers", type=int, default=os.cpu_count(), help="processes (default: one for each core)")
-        if command is plot:
-            add("file", help="a result file, as --json writes it")
-        if command in (plot, embeddings):
-            add("--plot", metavar="FILE", required=True, help="the picture: .png, .svg or .pdf")
-        if command is watch:
-            add("--out", metavar="FILE", default="watch.gif", help="the animation (default: watch.gif)")
-        if command is not plot:
-            hmcn.add_flags(sub, envs, baselines.Settings, one_task=command is not paper)
+        name, about = command.__name__, command.__doc__
+        parsers[command] = add_parser(name, help=about, description=about, allow_abbrev=False)
+        parsers[command].set_defaults(command=command)
+
+    def add(commands: list, flag: str, meaning: str, **how: Any) -> None:
+        for command in commands:
+            parsers[command].add_argument(flag, help=meaning, **how)
+
+    add([compare], "--algos", "(default: all)", nargs="+", choices=report.NAMES, default=report.NAMES)
+    add([ablate], "--only", "rows with these words (default: all)", nargs="+", metavar="WORD", default=[])
+    add([compare, ablate], "--seeds", "how many seeds, from --seed on (default: 5)", type=int, default=5)
+    add([compare, ablate], "--json", "write the result (default: no file)", metavar="FILE")
+    add([compare, ablate], "--plot", "draw the learning curves (default: no file)", metavar="FILE")
+    add([paper], "--seeds", "how many seeds, from --seed on (default: 10; quick: 2)", type=int)
+    add([paper], "--quick", "a rough report from short runs (default: off)", action="store_true")
+    add([paper], "--out", "where it all goes (default: report)", metavar="DIR", default="report")
+    cores = os.cpu_count()
+    add([compare, ablate, paper], "--workers", "processes (default: one per core)", type=int, default=cores)
+    add([plot], "file", "a result file, as --json writes it")
+    add([plot, embeddings], "--plot", "the picture: .png, .svg or .pdf", metavar="FILE", required=True)
+    add([watch], "--out", "the animation (default: watch.gif)", metavar="FILE", default="watch.gif")
+    for command in compare, ablate, embeddings, watch:
+        hmcn.add_task_flags(parsers[command], envs)
+    for command in compare, ablate, embeddings, watch, paper:
+        hmcn.add_setting_flags(parsers[command], envs, baselines.Settings)
     flags = parser.parse_args()
     flags.command(flags)
-
-
-def main() -> None:
-    hmcn.run_command(run_chosen_command)
 
 
 if __name__ == "__main__":

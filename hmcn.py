@@ -3,8 +3,8 @@
 A critic is trained over a family of tasks (`meta_train`), frozen, and then teaches a fresh
 actor each new task in a few trials (`adapt`). Equation and table numbers are the paper's.
 
-The method itself runs from "The three shared nets" to the end of "The two stages". Before it come
-its tools; after it, scoring, files and the command.
+Start at "The three shared nets": the method runs from there to the end of "The two stages". Before it
+come its tools; after it, scoring, files and the command.
 
 Shapes: N tasks, G episodes of a task side by side, T steps, S observations, A actions.
 """
@@ -27,8 +27,9 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
-from itertools import count, pairwise
+from itertools import count, cycle, pairwise
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol
@@ -55,10 +56,12 @@ def setting(default: Any, meaning: str, low: float = 0, high: float = 1, **paper
 class Settings:
     """Each setting is a keyword of `meta_train` and a flag. docs/method.md gives the reasons."""
 
+    tables: ClassVar[tuple[str, ...]] = ("settings",)  # where a family keeps its overrides
+
     seed: int = setting(0, "seed of all randomness", 0, 2**31)
     # The four nets
-    actor_width: int = setting(80, "units in each hidden layer of the actor", 1, 1024)
-    actor_depth: int = setting(1, "hidden layers of the actor", 1, 8)
+    actor_width: int = setting(80, "units in each hidden layer of the actor (not MAML's)", 1, 1024)
+    actor_depth: int = setting(1, "hidden layers of the actor (not MAML's)", 1, 8)
     basic_width: int = setting(32, "hidden units of the basic critic", 1, 1024, paper=20)
     basic_outputs: int = setting(16, "outputs of the basic critic", 1, 1024, paper=1)
     lstm_width: int = setting(30, "units of the task-specified LSTM", 1, 1024)
@@ -71,7 +74,7 @@ class Settings:
     # Stage 1
     updates: int = setting(1200, "updates of the shared nets", 1, 10**7, paper=20_000)
     max_steps: int = setting(10**7, "cap on the environment steps of meta-training", 1, 10**12)
-    train_tasks: int = setting(0, "fixed pool of training tasks; 0: all are new", 0, 10**6)
+    train_tasks: int = setting(0, "fixed pool of training tasks; 0: all are new", 0, 10**6, paper=500)
     actors: int = setting(16, "L, the tasks and actors trained at once", 1, 4096)
     life: int = setting(13, "m, an actor's updates; never less than an episode's", 1, 10**6)
     segment: int = setting(16, "steps that each episode advances per update", 1, 1024)
@@ -83,7 +86,7 @@ class Settings:
     decay: bool = setting(True, "warm the shared nets' rate up, then lower it to 0", paper=False)
     momentum: float = setting(0.5, "Adam's beta 1", 0, 0.999, paper=0.9)
     orthogonal: bool = setting(True, "orthogonalise the shared nets' updates", paper=False)
-    gamma: float = setting(0.99, "discount factor", 0, 0.9999, paper=0.99)
+    gamma: float = setting(0.99, "discount factor", 0, 0.9999, paper=0.99)  # a family may ask for another
     trace: float = setting(1.0, "lambda of the targets; 0: one step", paper=0.0)
     gap: float = setting(0.9, "share of the advantage added to targets", 0, 0.99, paper=0.0)
     epsilon: float = setting(0.1, "exploration rate at the end of an actor's life, from 1")
@@ -103,23 +106,27 @@ class Settings:
             kind: type = type(spec.default)
             value, (low, high) = getattr(self, spec.name), spec.metadata["limits"]
             if not (isinstance(value, Real if kind is float else Integral) and low <= value <= high):
-                wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
-                raise ValueError(f"{spec.name} must be {wanted} from {low} to {high}, not {value!r}")
+                number = f"a {'whole ' if kind is int else ''}number from {low} to {high}"
+                raise ValueError(f"{spec.name} must be {'a bool' if kind is bool else number}, not {value!r}")
             object.__setattr__(self, spec.name, kind(value))  # checkpoints hold no numpy scalars
 
     @classmethod
     def of(cls, family: Any, preset: str = "default", **overrides: Any) -> Any:
         """The defaults, overridden in turn by the family, the preset and the caller."""
         require(preset in ("default", "paper"), f"preset must be default or paper, not {preset!r}")
-        values = cls.asked_by(family)
+        values = {name: x for table in cls.tables for name, x in getattr(family, table, {}).items()}
         if preset == "paper":
             values |= {f.name: f.metadata["paper"] for f in fields(cls) if "paper" in f.metadata}
             values |= getattr(family, "paper_settings", {})
         return cls(**values | overrides)
 
-    @classmethod
-    def asked_by(cls, family: Any) -> dict[str, Any]:
-        return dict(getattr(family, "settings", {}))
+    def rng(self, purpose: str) -> Generator:
+        """Each purpose has its own random stream, so that more scoring, say, changes no trial."""
+        purposes = "stage 1", "stage 2", "scoring", "random policy", "first weights"
+        return np.random.default_rng([self.seed, 1 + purposes.index(purpose)])
+
+
+STAGE_2 = "seed", "trials", "test_tasks", "adapt_steps", "adapt_rate", "guided", "runner_up", "score_episodes"
 
 
 def require(holds: Any, problem: str) -> None:
@@ -130,6 +137,10 @@ def require(holds: Any, problem: str) -> None:
 def require_bounded(loss: Tensor, whose: str) -> None:
     if not loss.detach().abs() < 1e12:
         raise FloatingPointError(f"the {whose} diverged: lower its learning rate")
+
+
+def ignore(done: float) -> None:
+    """The Progress that shows nothing."""
 
 
 # ------------------------------------ Tasks and rollouts ------------------------------------
@@ -165,14 +176,17 @@ class Steps(NamedTuple):
 
 
 class Episodes:
-    """Running episodes, one for each task number in `task` [N, G]."""
+    """Running episodes: `copies` rows for each of the N task numbers in `task`."""
 
-    def __init__(self, tasks: Tasks, task: Array, rng: Generator) -> None:
-        self.tasks, self.rng, self.shape, self.task = tasks, rng, task.shape, task.flatten()
-        self.state, self.clock = np.array(tasks.reset(self.task, rng)), np.zeros(task.size, int)
+    def __init__(self, tasks: Tasks, task: Array, copies: int, rng: Generator) -> None:
+        self.tasks, self.rng, self.shape, self.task = tasks, rng, (len(task), copies), task.repeat(copies)
+        self.state, self.clock = np.array(tasks.reset(self.task, rng)), np.zeros(len(self.task), int)
         shape = np.shape(tasks.observe(self.state))
-        require(shape[:-1] == (task.size,), f"observe gave shape {shape}, not ({task.size}, S)")
+        require(shape[:-1] == self.task.shape, f"observe gave shape {shape}, not ({len(self.task)}, S)")
         self.n_observations = shape[1]
+
+    def assign(self, slot: int, task: int) -> None:
+        self.task.reshape(self.shape)[slot] = task
 
     def restart(self, rows: Array) -> None:
         self.state[rows], self.clock[rows] = self.tasks.reset(self.task[rows], self.rng), 0
@@ -181,7 +195,7 @@ class Episodes:
         before = self.state[rows]
         outcome = self.tasks.step(self.task[rows], before, action, self.rng)
         require(len(outcome) == 4, "step must return (state, reward, terminated, truncated)")
-        state, reward, terminated, truncated = outcome
+        state, reward, terminated, truncated = outcome  # `truncated` may be a plain False
         got = np.shape(state), np.shape(reward), np.shape(terminated), np.shape(truncated) or rows.shape
         if got != (wanted := (before.shape, *[rows.shape] * 3)):
             raise ValueError(f"step gave (state, reward, terminated, truncated) shapes {got}, not {wanted}")
@@ -193,9 +207,9 @@ class Episodes:
         return self.tasks.observe(state), reward, terminated, ended
 
 
-def rollout(episodes: Episodes, policy: Policy, steps: int | None = None) -> Steps:
-    """Play `steps` steps, restarting episodes as they end; by default, play each to its end."""
-    limit, rows = steps or episodes.tasks.horizon, np.arange(len(episodes.task))
+def rollout(episodes: Episodes, policy: Policy, length: int | None = None) -> Steps:
+    """Play `length` steps, restarting episodes as they end; by default, play each to its end."""
+    limit, rows = length or episodes.tasks.horizon, np.arange(len(episodes.task))  # the rows still playing
     states, results = np.zeros((2, limit + 1, len(rows), episodes.n_observations), np.float32)
     actions, rewards = (np.zeros((limit, len(rows)), kind) for kind in (np.int64, np.float32))
     terminated, ended, valid = np.zeros((3, limit, len(rows)), bool)
@@ -206,14 +220,14 @@ def rollout(episodes: Episodes, policy: Policy, steps: int | None = None) -> Ste
         results[at], rewards[at], terminated[at], ended[at] = episodes.step(rows, actions[at])
         valid[at], states[t + 1], over = True, results[t], ended[at]
         t += 1
-        if not steps:
+        if length is None:
             rows = rows[~over]
         elif over.any():
             episodes.restart(rows[over])
             states[t, over] = episodes.tasks.observe(episodes.state[over])
+    for name, x in ("observation", states[: t + 1]), ("observation", results[:t]), ("reward", rewards[:t]):
+        require(np.isfinite(x).all(), f"a task's {name} is NaN or infinite")
     record = [states[: t + 1]] + [x[:t] for x in (results, actions, rewards, terminated, ended, valid)]
-    require(np.isfinite(record[0]).all() & np.isfinite(record[1]).all(), "an observation is NaN or infinite")
-    require(np.isfinite(record[3]).all(), "a reward is NaN or infinite")
     return Steps(*(torch.from_numpy(x.swapaxes(0, 1).copy()).unflatten(0, episodes.shape) for x in record))
 
 
@@ -226,43 +240,40 @@ class NewTasks(NamedTuple):
 
     @staticmethod
     def of(tasks: Tasks, task: Array, rng: Generator) -> NewTasks:
-        def trial(policy: Policy) -> Steps:
-            return rollout(Episodes(tasks, task[:, None], rng), policy)
-
-        return NewTasks(len(task), tasks.horizon, trial)
+        return NewTasks(len(task), tasks.horizon, lambda act: rollout(Episodes(tasks, task, 1, rng), act))
 
 
 class Scales(nn.Module):
-    """Running means and spreads of what was seen: over all tasks, or for each of `rows` tasks."""
+    """Running means and spreads of what was seen: over all tasks, or for each of `n` tasks."""
 
-    def __init__(self, n_observations: int, n_actions: int, settings: Settings, rows: int = 1) -> None:
+    def __init__(self, n_observations: int, n_actions: int, settings: Settings, n: int = 1) -> None:
         super().__init__()
         self.size, self.settings = n_observations, settings
         self.actions = torch.eye(n_actions) * (n_actions if settings.scaled else 1)  # mean 1
-        shape = rows, 1, 1, 2 * n_observations + 3  # state, its change, reward, terminated, value
-        self.mean: Tensor
-        self.spread: Tensor
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("spread", torch.ones(shape))
-        self.sums = np.zeros((3, *shape[:-1], shape[-1] - 1))
+        shape = n, 1, 1, 2 * n_observations + 3  # state, its change, reward, terminated, value
+        self.mean: Tensor = nn.Buffer(torch.zeros(shape))
+        self.spread: Tensor = nn.Buffer(torch.ones(shape))
+        self.count, self.sum, self.sum_of_squares = np.zeros((3, n, 1, 1, shape[-1] - 1))  # all but value
 
     @staticmethod
-    def facts(steps: Steps) -> Tensor:
+    def facts(steps: Steps) -> Tensor:  # [N, G, T, 2 S + 2]: all but the value; 0 in the padding
         states, outcomes = steps.states[:, :, :-1], torch.stack([steps.rewards, steps.terminated], -1)
         return torch.cat([states, steps.results - states, outcomes], -1).where(steps.valid[..., None], 0)
 
     def update(self, steps: Steps) -> None:
         if not self.settings.scaled:
             return
-        facts = self.facts(steps).double().view(len(self.mean), 1, -1, self.sums.shape[-1])
-        weight = steps.valid.double().view(len(self.mean), 1, 1, -1)
-        for total, x in zip(self.sums, (weight.mT, facts, facts * facts)):
-            total += (weight @ x).numpy()
-        mean, square = self.sums[1:] / self.sums[0]
-        variance = np.where(square > mean**2 * (1 + 1e-12), square - mean**2, 0)
-        # Values get the mean and spread of a stream of such rewards that stops with chance `stop`.
+        facts = self.facts(steps).double().view(len(self.mean), 1, -1, self.sum.shape[-1])
+        valid = steps.valid.double().view(len(self.mean), 1, 1, -1)
+        self.count += valid.sum(-1, keepdim=True).numpy()
+        self.sum += (valid @ facts).numpy()
+        self.sum_of_squares += (valid @ (facts * facts)).numpy()
+        mean, square = self.sum / self.count, self.sum_of_squares / self.count
+        variance = np.where(square > mean**2 * (1 + 1e-12), square - mean**2, 0)  # not rounding noise
+        # Values are not seen, so they get a rough guess: that of a stream of such rewards which stops
+        # with chance `stop` at each step. Its luck lies in the rewards, and in when it stops.
         reward, stop, gamma = mean[..., -2:-1], mean[..., -1:], self.settings.gamma
-        length = 1 / (1 - gamma * (1 - stop))
+        length = 1 / (1 - gamma * (1 - stop))  # in discounted steps
         luck = variance[..., -2:-1] + reward**2 * stop * (1 - stop) / (1 - gamma**2 * (1 - stop))
         spread = np.sqrt(np.concatenate([variance, luck * (length / 2) ** 2], -1))
         self.mean = torch.from_numpy(np.concatenate([mean, reward * length], -1)).float()
@@ -284,9 +295,8 @@ class Scales(nn.Module):
 class Replay:
     """The latest rows that each of N tasks produced, in order and without padding."""
 
-    def __init__(self, new: NewTasks, width: int, trials: int) -> None:
-        self.rows = torch.zeros(new.n, min(trials * new.horizon, 10_000), width)
-        self.count = np.zeros((new.n, 1), int)
+    def __init__(self, n: int, most: int, width: int) -> None:
+        self.rows, self.count = torch.zeros(n, min(most, 10_000), width), np.zeros((n, 1), int)
 
     def add(self, rows: Tensor, valid: Tensor) -> None:  # [N, 1, T, width], [N, 1, T]
         task, t = valid[:, 0].numpy().nonzero()
@@ -305,7 +315,7 @@ def distinct(states: Tensor) -> Tensor:
     return states[:, :1] if states.equal(states[:, :1].expand_as(states)) else states
 
 
-# ------------------------------- Stacked actors and their optimiser -------------------------------
+# ------------------------------- Stacked actors, and optimisers ---------------------------------
 
 
 class Stack:
@@ -369,7 +379,7 @@ class Adam:
     """Adam for each row of `weights` apart. (torch.optim also takes a second to import.)"""
 
     def __init__(self, weights: Tensor, momentum: float) -> None:
-        self.weights, self.momentum = weights.detach(), momentum
+        self.weights, self.momentum = weights, momentum
         self.mean, self.square = torch.zeros(2, *weights.shape)
         self.count = torch.zeros(len(weights), 1)
 
@@ -384,8 +394,26 @@ class Adam:
         correction = (1 - 0.95**self.count).sqrt() / (1 - self.momentum**self.count)
         return (self.mean * correction).div_(self.square.sqrt().add_(1e-8))
 
-    def descend(self, loss: Tensor, net: Stack, rate: float) -> None:
-        self.weights.sub_(self.direction(*torch.autograd.grad(loss, net.weights)), alpha=rate)
+    def descend(self, loss: Tensor, rate: float) -> None:
+        self.weights.data.sub_(self.direction(*torch.autograd.grad(loss, self.weights)), alpha=rate)
+
+
+class SharedAdam(Adam):
+    """Adam for all the parameters of a module, which may orthogonalise the step of each matrix."""
+
+    def __init__(self, net: nn.Module, settings: Settings) -> None:
+        self.parameters, self.orthogonal = list(net.parameters()), settings.orthogonal
+        row = nn.utils.parameters_to_vector(self.parameters).detach()
+        nn.utils.vector_to_parameters(row, self.parameters)  # they become views of it, and move with it
+        super().__init__(row[None], settings.momentum)
+
+    def descend(self, loss: Tensor, rate: float) -> None:
+        gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, self.parameters)])
+        step = self.direction(gradient[None])[0]
+        for part, parameter in zip(step.split([p.numel() for p in self.parameters]), self.parameters):
+            if self.orthogonal and parameter.ndim == 2:
+                part.view_as(parameter).copy_(orthogonalise(part.view_as(parameter)))
+        self.weights -= rate * step
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -399,12 +427,7 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     return x * 0.2 * len(x.T) ** 0.5  # about as long as a step of Adam
 
 
-# ------------------------------------ The three shared nets ------------------------------------
-
-
-def mlp(sizes: Sequence[int]) -> nn.Sequential:
-    layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU(True))]
-    return nn.Sequential(*layers[:-1])
+# ---------------------------------- What all algorithms share ----------------------------------
 
 
 class Learner(nn.Module):
@@ -454,7 +477,15 @@ class Lesson(NamedTuple):
 
 
 def count_observations(tasks: Tasks) -> int:
-    return Episodes(tasks, np.zeros((2, 1), int), np.random.default_rng(0)).n_observations
+    return Episodes(tasks, np.zeros(2, int), 1, np.random.default_rng(0)).n_observations
+
+
+# ------------------------------------ The three shared nets ------------------------------------
+
+
+def mlp(sizes: Sequence[int]) -> nn.Sequential:
+    layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU(True))]
+    return nn.Sequential(*layers[:-1])
 
 
 class HMCN(Learner):
@@ -472,18 +503,9 @@ class HMCN(Learner):
         self.meta_critic = mlp([judged + settings.embedding, *hidden, 1])
         # Slow units start out remembering up to 200 steps (Tallec and Ollivier 2018).
         slowness = torch.linspace(math.log(200), 0, round(settings.slow_units * settings.lstm_width))
-        input_gate, forget_gate, _, _ = self.lstm.state_dict()["bias_hh_l0"].view(4, -1)[:, : len(slowness)]
-        input_gate -= slowness
-        forget_gate += slowness
-
-    def check_training(self, family: Tasks) -> None:
-        s = self.settings
-        batch = s.actors * s.copies * s.segment
-        critic = s.meta_width * s.meta_depth + s.basic_width + s.basic_outputs + s.embedding
-        units = batch * (critic * self.n_actions + sum(self.actor_sizes) + s.lstm_width)
-        require(units <= 10**9, f"steps per update x hidden units is {units:,}; the limit is 10^9")
-        steps = batch * s.updates
-        require(steps <= s.max_steps, f"stage 1 would take {steps:,} steps: raise max_steps to allow it")
+        biases = self.lstm.get_parameter("bias_hh_l0").data.view(4, -1)  # a row for each gate
+        biases[0, : len(slowness)] -= slowness  # input
+        biases[1, : len(slowness)] += slowness  # forget
 
     def make_basic_critic(self, inputs: int) -> tuple[nn.Module, int]:
         outputs = self.settings.basic_outputs
@@ -503,6 +525,7 @@ class HMCN(Learner):
     def read(self, steps: Steps, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Read on from `memory` [2, 1, N, lstm_width]. Returns k and the memory after the last step.
 
+        `memory[0, 0]` is the LSTM's output h, and `memory[1, 0]` its cell.
         k is [N, 1, T + 1, embedding], and k at t has seen only the steps before t.
         """
         context, lengths = self.context(steps), steps.valid[:, 0].sum(1)
@@ -525,6 +548,15 @@ class HMCN(Learner):
 
     def lessons(self, new: NewTasks, settings: Any, rng: Generator) -> Iterator[Lesson]:
         return train_new_actors(self, new, settings, rng)
+
+    def check_training(self, family: Tasks) -> None:
+        s = self.settings
+        batch = s.actors * s.copies * s.segment
+        critic = s.meta_width * s.meta_depth + s.basic_width + s.basic_outputs + s.embedding
+        units = batch * (critic * self.n_actions + sum(self.actor_sizes) + s.lstm_width)
+        require(units <= 10**9, f"steps per update x hidden units is {units:,}; the limit is 10^9")
+        steps = batch * s.updates
+        require(steps <= s.max_steps, f"stage 1 would take {steps:,} steps: raise max_steps to allow it")
 
 
 # ---------------------------------------- The two losses ----------------------------------------
@@ -556,7 +588,7 @@ def td_errors(q: Tensor, value: Tensor, next_value: Tensor, steps: Steps, settin
         future = settings.gamma * next_value + settings.gap * (taken - value)
         errors = steps.rewards + future.where(~steps.terminated, 0) - taken
         target = taken + discounted(errors, settings.gamma * settings.trace, steps.ended)
-    return target - taken
+    return target - taken  # the discounted errors again, now with the gradient of `taken`
 
 
 def discounted(x: Tensor, factor: float, ended: Tensor) -> Tensor:
@@ -574,11 +606,11 @@ def critic_loss(
     with torch.no_grad():
         value = (log_policy.exp() * q).sum(-1)
         next_value = value[..., 1:]
-        if (steps.ended != steps.terminated).any():  # a time limit: the next state is not the result
+        if (steps.ended & ~steps.terminated).any():  # at a time limit, judge the state before the reset
             results = critic.scales.standard(steps.results)
             next_value = (actors.log_policy(results).exp() * critic(results, k[:, :, 1:])).sum(-1)
     errors = td_errors(q[:, :, :-1], value[..., :-1], next_value, steps, critic.settings)
-    return (errors / critic.scales.spread[..., -1]).square().mean()
+    return (errors / critic.scales.spread[..., -1]).square().mean()  # in units of the values' spread
 
 
 # ---------------------------------------- The two stages ----------------------------------------
@@ -587,37 +619,40 @@ def critic_loss(
 def exploring(
     policy: Policy, n_actions: int, age: Any, whim: Array, settings: Settings, rng: Generator
 ) -> Policy:
-    """Epsilon-greedy, from 1 at `age` 0 to `epsilon` at age 1. `whim` holds the random actions."""
+    """Play `whim` in place of `policy`, with a chance that falls from 1 to `epsilon` as `age` nears 1.
+
+    `whim` [N, G] holds random actions. They are redrawn in place, so a sticky one outlasts a segment.
+    """
     epsilon = settings.epsilon**age
 
     def act(states: Array) -> Array:
         keep, explore, draw = rng.random((3, *whim.shape))
-        np.copyto(whim, draw * n_actions, "unsafe", where=keep >= settings.sticky)
+        np.copyto(whim, (draw * n_actions).astype(int), where=keep >= settings.sticky)
         return np.where(explore < epsilon, whim, policy(states))
 
     return act
 
 
-def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = bool, **overrides: Any) -> HMCN:
+@torch.enable_grad()
+def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = ignore, **overrides: Any) -> HMCN:
     """Stage 1 (Table 1): train the three shared nets. `overrides` are a `preset` and Settings."""
     began, critic = time.perf_counter(), kind.untrained(family, **overrides)
     settings, scales, n = critic.settings, critic.scales, critic.settings.actors
-    rng = np.random.default_rng([settings.seed, 1])
-    parameters = list(critic.parameters())
-    shared = nn.utils.parameters_to_vector(parameters).detach()
-    nn.utils.vector_to_parameters(shared, parameters)  # they are now views of one vector
-    shared_adam = Adam(shared[None], settings.momentum)
+    rng, critic_adam = settings.rng("stage 1"), SharedAdam(critic, settings)
 
+    # Each of the n slots holds an actor, its age, its task's episodes and the LSTM's memory of them.
     life = max(settings.life, math.ceil(family.horizon / settings.segment))
-    pool = family.sample(settings.train_tasks or n * (settings.updates // life + 2), rng)
-    episodes = Episodes(pool, (np.arange(n) % len(pool))[:, None].repeat(settings.copies, 1), rng)
-    actors, next_task = Stack.fresh(critic.actor_sizes, n, rng), count(n)
+    enough = n * (settings.updates // life + 2)  # for every actor to have a task of its own
+    pool = family.sample(settings.train_tasks or enough, rng)
+    next_task = cycle(range(len(pool)))
+    episodes = Episodes(pool, np.fromiter(next_task, int, n), settings.copies, rng)
+    actors = Stack.fresh(critic.actor_sizes, n, rng)
     actor_adam, memory = Adam(actors.weights, settings.momentum), torch.zeros(2, 1, n, settings.lstm_width)
-    age = np.arange(n) * life // n * settings.stagger
+    age = np.arange(n) * life // n if settings.stagger else np.zeros(n, int)
     whim = rng.integers(family.n_actions, size=episodes.shape)
 
     for update in range(settings.updates):
-        # Line 9: each actor plays its task.
+        # Table 1, line 9: each actor plays its task, and the critic judges what happened.
         policy = actors.unscaled(scales).policy(rng)
         policy = exploring(policy, family.n_actions, age[:, None] / life, whim, settings, rng)
         steps = rollout(episodes, policy, settings.segment)
@@ -629,17 +664,10 @@ def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = bool
         loss = critic_loss(critic, actors, steps, k, q, log_policy)
         require_bounded(loss, "critic")
 
-        # Line 10: train the actors.
-        actor_adam.descend(actor_loss(log_policy, q, settings), actors, settings.actor_rate)
-
-        # Lines 12 to 14: train the three shared nets, end to end.
-        gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, parameters)])
-        direction = shared_adam.direction(gradient[None])[0]
-        for part, parameter in zip(direction.split([p.numel() for p in parameters]), parameters):
-            if settings.orthogonal and parameter.ndim == 2:
-                part.view_as(parameter).copy_(orthogonalise(part.view_as(parameter)))
-        schedule = min(1, (update + 1) / 10, 1.5 * (1 - update / settings.updates))
-        shared -= settings.critic_rate * (schedule if settings.decay else 1) * direction
+        # Lines 10 to 14: train the actors, then the three shared nets, end to end.
+        actor_adam.descend(actor_loss(log_policy, q, settings), settings.actor_rate)
+        schedule = min(1, (update + 1) / 10, 1.5 * (1 - update / settings.updates)) if settings.decay else 1
+        critic_adam.descend(loss, settings.critic_rate * schedule)
 
         # Lines 4 and 5: an actor whose life is over makes way for a new task and a fresh actor.
         age = (age + 1) % life
@@ -647,8 +675,9 @@ def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = bool
             actors.weights.data[old] = Stack.fresh(actors.sizes, len(old), rng).weights.data
             actor_adam.forget(old)
             for slot in old[rng.random(len(old)) >= settings.inherit]:
-                episodes.task.reshape(n, -1)[slot], memory[:, :, slot] = next(next_task) % len(pool), 0
-            episodes.restart(np.flatnonzero((age == 0).repeat(settings.copies)))
+                episodes.assign(slot, next(next_task))
+                memory[:, :, slot] = 0
+            episodes.restart((age == 0).repeat(settings.copies))
         progress((update + 1) / settings.updates)
 
     critic.train_seconds = time.perf_counter() - began
@@ -679,27 +708,26 @@ def teach(actors: Stack, adam: Adam, judge: Judge, draw: Callable[[], Tensor], s
             states = distinct(draw())
             q = judge(states).detach()
         loss = actor_loss(actors.log_policy(states), q, settings)
-        adam.descend(loss, actors, settings.adapt_rate)
+        adam.descend(loss, settings.adapt_rate)
     require_bounded(loss / len(q), "actor")
 
 
 def train_new_actors(critic: HMCN, new: NewTasks, settings: Settings, rng: Generator) -> Iterator[Lesson]:
     """Stage 2 (Table 2): the frozen critic teaches one fresh actor for each new task."""
     actors, scales = Stack.fresh(critic.actor_sizes, new.n, rng), critic.scales
-    adam, seen = Adam(actors.weights, settings.momentum), Replay(new, critic.n_observations, settings.trials)
-    memory = torch.zeros(2, 1, new.n, settings.lstm_width)
+    adam, memory = Adam(actors.weights, settings.momentum), torch.zeros(2, 1, new.n, settings.lstm_width)
+    seen, k = Replay(new.n, settings.trials * new.horizon, critic.n_observations), critic.embed(memory[0, 0])
 
-    def judge(states: Tensor) -> Tensor:  # with all that is known of the task so far
+    def judge(states: Tensor) -> Tensor:  # with the latest k: all that is known of the task so far
         return critic(states, k[:, None, None])
 
     for trial in count():
-        k = critic.embed(memory[0, 0])
-        if trial:
-            teach(actors, adam, judge, lambda: scales.standard(seen.sample(rng, 64)), settings)
         yield Lesson(actors.unscaled(scales), k)
         steps = new.trial(trial_policy(judge, actors, scales, trial, settings, rng))
         seen.add(steps.states[:, :, :-1], steps.valid)
         _, memory = critic.read(steps, memory)
+        k = critic.embed(memory[0, 0])
+        teach(actors, adam, judge, lambda: scales.standard(seen.sample(rng, 64)), settings)
 
 
 # ------------------------------------------- Scoring -------------------------------------------
@@ -710,15 +738,11 @@ class Run:
     """How well new tasks were learned."""
 
     trials: list[int]  # 0 to 5, every multiple of 5, and the budget
+    scores: Array  # [len(trials)], the learning curve: the mean of `task_scores`
     task_scores: Array  # [len(trials), tasks]
     terminated: Array  # [len(trials)], the share of scored episodes that ended by a fall or a goal
     actors: Stack  # after the last trial; `actors.module(i)` takes one out
     embeddings: Tensor  # [tasks, embedding], after the last trial
-
-    @property
-    def scores(self) -> Array:
-        """The learning curve: the mean score over the tasks after each count of `trials`."""
-        return self.task_scores.mean(1)
 
 
 def score(actors: Stack, tasks: Any, task: Array, repeats: int, rng: Generator) -> Array:
@@ -727,7 +751,7 @@ def score(actors: Stack, tasks: Any, task: Array, repeats: int, rng: Generator) 
         states = np.array(tasks.observe(tasks.reset(task, rng)), np.float32)
         policy = actors.log_policy(torch.from_numpy(states[:, None])).exp().numpy()[:, 0]
         return np.stack([(policy * tasks.expected_rewards(task)).sum(1), np.ones(len(task))])
-    steps = rollout(Episodes(tasks, task[:, None].repeat(repeats, 1), rng), actors.policy(rng))
+    steps = rollout(Episodes(tasks, task, repeats, rng), actors.policy(rng))
     return torch.stack([steps.rewards.double(), steps.terminated]).sum(-1).mean(-1).numpy()
 
 
@@ -736,12 +760,13 @@ def chunks(n: int) -> list[Array]:
     return np.array_split(np.arange(n), math.ceil(n / 256))
 
 
-def adapt(learner: Learner, tasks: Tasks, progress: Progress = bool, **overrides: Any) -> Run:
+@torch.enable_grad()
+def adapt(learner: Learner, tasks: Tasks, progress: Progress = ignore, **overrides: Any) -> Run:
     """Learn each of `tasks` and score the actors. `overrides` are stage 2 Settings, like `trials`."""
     require(len(tasks), "there are no tasks: pass `family.sample(n, seed)`, not the family")
     settings = for_stage_2(learner, overrides | {"test_tasks": len(tasks)})
     learner.check_test(tasks, settings)
-    rng, score_rng = (np.random.default_rng([settings.seed, stream]) for stream in (2, 3))
+    rng, score_rng = settings.rng("stage 2"), settings.rng("scoring")
     trials = [t for t in range(settings.trials + 1) if t < 5 or t % 5 == 0 or t == settings.trials]
     scores, last = np.empty((2, len(trials), len(tasks))), []
     for task in chunks(len(tasks)):
@@ -754,25 +779,26 @@ def adapt(learner: Learner, tasks: Tasks, progress: Progress = bool, **overrides
         last.append(lesson)
     actors = Stack(lesson.actors.sizes, torch.cat([each.actors.weights for each in last]))
     embeddings = torch.cat([each.embeddings for each in last])
-    return Run(trials, scores[0], scores[1].mean(1), actors, embeddings)
+    return Run(trials, scores[0].mean(1), scores[0], scores[1].mean(1), actors, embeddings)
 
 
 def for_stage_2(learner: Learner, overrides: dict[str, Any]) -> Any:
-    """The learner's settings, changed only where that still has an effect."""
-    names = [spec.name for spec in fields(Settings)]
-    free = ["seed", *names[names.index("trials") :]]
-    for name, value in overrides.items():
-        allowed = name in free or value == getattr(learner.settings, name, None)
-        require(allowed, f"{name} cannot be set after meta-training; {', '.join(free)} can")
-    return replace(learner.settings, **overrides)
+    """The learner's settings with `overrides`, which may change only those of STAGE_2."""
+    settings = replace(learner.settings, **overrides)
+    for name in overrides:
+        was = getattr(learner.settings, name)
+        rule = f"{name} was {was} and cannot be set after meta-training; {', '.join(STAGE_2)} can"
+        require(name in STAGE_2 or getattr(settings, name) == was, rule)
+    return settings
 
 
 def random_scores(tasks: Tasks, settings: Settings) -> Array:
-    """[2, tasks]: `score` for the uniformly random policy."""
-    sizes, rng = [count_observations(tasks), tasks.n_actions], np.random.default_rng([settings.seed, 4])
-    blank = torch.zeros((sizes[0] + 1) * sizes[1])
-    parts = [(Stack(sizes, blank.repeat(len(task), 1)), task) for task in chunks(len(tasks))]
-    return np.hstack([score(actors, tasks, task, settings.score_episodes, rng) for actors, task in parts])
+    """[2, tasks]: `score` for the uniformly random policy, which is an actor whose weights are all 0."""
+    size, rng, scores = count_observations(tasks), settings.rng("random policy"), []
+    for task in chunks(len(tasks)):
+        actors = Stack([size, tasks.n_actions], torch.zeros(len(task), (size + 1) * tasks.n_actions))
+        scores.append(score(actors, tasks, task, settings.score_episodes, rng))
+    return np.hstack(scores)
 
 
 # ------------------------------------ Checkpoints and results ------------------------------------
@@ -800,7 +826,7 @@ def load(path: str | Path, kinds: Sequence[type[Learner]] = (HMCN,)) -> Learner:
     """Read what `save` wrote. No code in the file is run."""
     data, by_name = io.BytesIO(Path(path).expanduser().read_bytes()), {kind.name: kind for kind in kinds}
     try:
-        require(zipfile.ZipFile(data).testzip() is None, "torch does not look at the checksums")
+        require(zipfile.ZipFile(data).testzip() is None, "wrong checksum")  # torch.load does not look
         data.seek(0)
         saved = torch.load(data, weights_only=True)
         version = int(dict(saved)["hmcn_format"])
@@ -821,10 +847,10 @@ def new_tasks(family: Tasks, settings: Settings) -> Any:
     return family.sample(settings.test_tasks, seed=settings.seed + 1)
 
 
-def record(learner: Learner, run: Run, seed: int) -> dict[str, Any]:
+def record(learner: Learner, run: Run) -> dict[str, Any]:
     """One seed's entry in each list of a result file."""
-    costs = dict(train_steps=learner.train_steps, train_seconds=learner.train_seconds)
-    return dict(seeds=seed, scores=run.scores.tolist(), terminated=run.terminated.tolist(), **costs)
+    curves = dict(seeds=learner.settings.seed, scores=run.scores.tolist(), terminated=run.terminated.tolist())
+    return curves | dict(train_steps=learner.train_steps, train_seconds=learner.train_seconds)
 
 
 def result(task: str, config: dict, trials: list[int], random: float, records: dict[str, list]) -> dict:
@@ -841,15 +867,14 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(message)
 
 
-def add_flags(
-    parser: argparse.ArgumentParser, envs: Any, kind: type[Settings], one_task: bool = True
-) -> None:
-    """The task's flags, and one for each field of `kind`."""
+def add_task_flags(parser: argparse.ArgumentParser, envs: Any) -> None:
+    parser.add_argument("--task", required=True, choices=envs.TASKS, help="the family of tasks")
+    parser.add_argument("--arms", type=int, help="arms of the bandit (default: 4)")
+    parser.add_argument("--test-height", type=float, help="height of mountain car's test goal (default: 0.5)")
+
+
+def add_setting_flags(parser: argparse.ArgumentParser, envs: Any, kind: type[Settings]) -> None:
     add = parser.add_argument
-    if one_task:
-        add("--task", required=True, choices=envs.TASKS, help="the family of tasks")
-        add("--arms", type=int, help="arms of the bandit (default: 4)")
-        add("--test-height", type=float, help="height of mountain car's test goal (default: 0.5)")
     add("--preset", choices=["default", "paper"], help="paper: its letter (default: default)")
     by_task = {task: kind.of(envs.named(task)[0]) for task in envs.TASKS}
     for spec in fields(kind):
@@ -904,17 +929,29 @@ def mean_and_interval(scores: Array, digits: int) -> str:
     return text
 
 
+def print_scores(name: str, tasks: Any, run: Run, random: Array) -> None:
+    bandit = name == "bandit"
+    rows = [*zip(run.trials, run.task_scores, run.terminated), ("random", random[0], random[1].mean())]
+    rows += [("best arm", tasks.params.max(1), 1)] if bandit else []
+    print(f"{'pulls' if bandit else 'episodes':>8}  score on {len(tasks):,} new tasks, with 95% interval")
+    for label, scores, reached in rows:
+        goal = f"  goal reached {reached:4.0%}" if name == "mountaincar" else ""
+        print(f"{label:>8}  {mean_and_interval(scores, 3 if bandit else 1):15}{goal}".rstrip())
+
+
 def use_one_core() -> None:
-    torch.set_num_threads(1)  # more threads only slow nets this small
+    """Set this process up for small nets, which more threads and fresh memory pages only slow."""
+    torch.set_num_threads(1)
     np.empty(31 << 20, np.uint8)  # after freeing this, glibc keeps smaller blocks instead of remapping
 
 
-def run_command(command: Callable[[], None]) -> None:
-    """Run a command. Bad input, divergence and Ctrl-C end in one line, not a traceback."""
+@contextmanager
+def as_command() -> Iterator[None]:
+    """Bad input, divergence and Ctrl-C end in one line, not a traceback."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     use_one_core()
     try:
-        command()
+        yield
     except (ValueError, OSError, FloatingPointError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
@@ -922,13 +959,15 @@ def run_command(command: Callable[[], None]) -> None:
         sys.exit(130)
 
 
-def train_and_test() -> None:
+@as_command()
+def main() -> None:
     envs = importlib.import_module(".envs" if __package__ else "envs", __package__)
     parser = Parser(description="Meta-train HMCN, freeze it, and test it on new tasks.", allow_abbrev=False)
     parser.add_argument("--json", metavar="FILE", help="write the result (default: no file)")
     parser.add_argument("--save", metavar="FILE", help="write the trained critic (default: no file)")
     parser.add_argument("--load", metavar="FILE", help="read a critic and skip stage 1 (default: train)")
-    add_flags(parser, envs, Settings)
+    add_task_flags(parser, envs)
+    add_setting_flags(parser, envs, Settings)
     flags = parser.parse_args()
     overrides = chosen(flags, Settings)
     family, test_family = envs.named(flags.task, flags.arms, flags.test_height)
@@ -937,31 +976,23 @@ def train_and_test() -> None:
     if flags.load is None:
         critic: Learner = meta_train(family, progress=progress_line("stage 1"), **overrides)
     else:
+        if flags.preset:  # it stands for all the settings of stage 1
+            full = asdict(Settings.of(family, **overrides))
+            overrides = {name: x for name, x in full.items() if name in overrides or name not in STAGE_2}
         critic = load(flags.load)
         critic.settings = for_stage_2(critic, overrides)
         critic.check_test(family, critic.settings)
     if flags.save:
         save(critic, flags.save)
-    settings, bandit = critic.settings, flags.task == "bandit"
-    tasks = new_tasks(test_family, settings)
-    run = adapt(critic, tasks, progress=progress_line("stage 2"))
-    random, ends = random_scores(tasks, settings)
+    tasks = new_tasks(test_family, critic.settings)
+    run, random = adapt(critic, tasks, progress_line("stage 2")), random_scores(tasks, critic.settings)
 
-    rows = [*zip(map(str, run.trials), run.task_scores, run.terminated), ("random", random, ends.mean())]
-    rows += [("best arm", tasks.params.max(1), 1)] if bandit else []
     print(f"HMCN on {flags.task}; stage 1 took {critic.train_steps:,} steps and {critic.train_seconds:.1f} s")
-    print(f"{'pulls' if bandit else 'episodes':>8}  score on {len(tasks):,} new tasks, with 95% interval")
-    for label, scores, reached in rows:
-        goal = f"  goal reached {reached:4.0%}" if flags.task == "mountaincar" else ""
-        print(f"{label:>8}  {mean_and_interval(scores, 3 if bandit else 1):15}{goal}".rstrip())
+    print_scores(flags.task, tasks, run, random)
     if flags.json:
-        config = asdict(settings) | envs.describe(test_family)
-        records = {"hmcn": [record(critic, run, settings.seed)]}
-        write(flags.json, json.dumps(result(flags.task, config, run.trials, random.mean(), records)).encode())
-
-
-def main() -> None:
-    run_command(train_and_test)
+        config = asdict(critic.settings) | envs.describe(test_family)
+        content = result(flags.task, config, run.trials, random[0].mean(), {"hmcn": [record(critic, run)]})
+        write(flags.json, json.dumps(content).encode())
 
 
 if __name__ == "__main__":

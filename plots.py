@@ -98,17 +98,18 @@ def pulls(probabilities: np.ndarray, policies: np.ndarray) -> bytes:
     return animate(figure, draw, range(0, len(policies), 1 + len(policies) // 200), 3)
 
 
-def episodes(task: str, parameter: float, played: dict[str, np.ndarray]) -> bytes:
-    """A GIF of episodes [steps + 1, S] side by side. `parameter` is the goal's height or `length`."""
+def episodes(task: str, tasks: Any, played: dict[str, np.ndarray]) -> bytes:
+    """A GIF of episodes [steps + 1, S] side by side, all of the first of `tasks`."""
     figure, car, movers = new_figure(f"One new {task} task", (8, 3.4)), task == "mountaincar", []
+    size = tasks.params[0, 0]  # the goal's height, or half the pole
     for axes in figure.subplots(1, len(played)):
         if car:
             x = np.linspace(-1.2, 0.6, 100)
-            axes.plot(x, 0.45 * np.sin(3 * x) + 0.55, color="grey")
-            axes.plot(np.arcsin((parameter - 0.55) / 0.45) / 3, parameter, "g*", markersize=16)
+            axes.plot(x, tasks.ground(x), color="grey")
+            axes.plot(tasks.goal(0), size, "g*", markersize=16)
         else:
             axes.plot([-2.4, 2.4], [0, 0], "|-", color="grey")
-            axes.set(xlim=(-4, 4), ylim=(-0.1 * parameter, 2.2 * parameter))
+            axes.set(xlim=(-4, 4), ylim=(-0.1 * size, 2.2 * size))
         movers.append(axes.plot([], [], marker="o" if car else "s", markevery=[0], ms=14, lw=3)[0])
 
     def draw(step: int) -> None:
@@ -116,9 +117,9 @@ def episodes(task: str, parameter: float, played: dict[str, np.ndarray]) -> byte
             now = min(step, len(states) - 1)
             x = states[now, 0]
             if car:
-                mover.set_data([x], [0.45 * np.sin(3 * x) + 0.55])
+                mover.set_data([x], [tasks.ground(x)])
             else:
-                tip = 2 * parameter * np.sin(states[now, 2]), 2 * parameter * np.cos(states[now, 2])
+                tip = 2 * size * np.sin(states[now, 2]), 2 * size * np.cos(states[now, 2])
                 mover.set_data([x, x + tip[0]], [0, tip[1]])
             mover.axes.set_title(f"{label}: step {now}")
 

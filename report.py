@@ -26,11 +26,15 @@ TABLE_3 = {  # (arms, pulls): published scores, exact optimum
     (6, 20): ([0.21, 0.27, 0.27, 0.29], 0.3405),
     (6, 25): ([0.21, 0.27, 0.28, 0.30], 0.3508),
 }
-POLES = {  # task: its table and figure, published random score, scores, and p-values of Table 7
-    "cartpole": (5, 4, 9.6, [71.1, 132.5, 145.2, 166.2], [1.02e-11, 9.78e-07, 1.25e-04]),
-    "cartpole-mass": (6, 5, 9.2, [67.8, 106.3, 118.8, 134.0], [6.07e-10, 2.24e-06, 4.75e-05]),
+POLES = {  # task: its table, the random score, the scores, and their standard deviations
+    "cartpole": (5, 9.6, [71.1, 132.5, 145.2, 166.2], [4.6, 4.2, 4.9, 3.4]),
+    "cartpole-mass": (6, 9.2, [67.8, 106.3, 118.8, 134.0], [3.7, 2.9, 3.3, 2.5]),
 }
-DEPTHS = {"actor": 6, "meta": 7}  # the net whose depth varies: its figure
+TABLE_7 = {
+    "cartpole": {"ac": 1.02e-11, "maml": 9.78e-07, "mc": 1.25e-04},
+    "cartpole-mass": {"ac": 6.07e-10, "maml": 2.24e-06, "mc": 4.75e-05},
+}
+FIGURES = {"cartpole": 4, "cartpole-mass": 5, "depth-actor": 6, "depth-meta": 7}
 UPDATES = {"bandit": 20_000, "cartpole": 100_000, "cartpole-mass": 100_000, "mountaincar": 6_000_000}
 BEST_CAR = -60.1
 
@@ -73,15 +77,16 @@ def lines(result: dict) -> dict[str, np.ndarray]:
     }
 
 
-def welch_tests(result: dict, first: str, alternative: str = "two-sided") -> list[tuple]:
-    """(name, figure, difference, test, Holm's p) for `first` against each other entry."""
-    tests = [
-        (name, figure, ours.mean() - theirs.mean(), stats.welch_ttest(ours, theirs, alternative))
+def welch_tests(result: dict, first: str, alternative: str = "two-sided") -> dict[tuple, stats.TTest]:
+    """Test `first` against each other entry, by (entry, figure). The p-values are Holm's."""
+    tests = {
+        (name, figure): stats.welch_ttest(ours, figures(result, name)[figure], alternative)
         for name in result["results"]
-        for (figure, ours), theirs in zip(figures(result, first).items(), figures(result, name).values())
+        for figure, ours in figures(result, first).items()
         if name != first
-    ]
-    return [(*row, p) for row, p in zip(tests, stats.holm([row[3].pvalue for row in tests]))]
+    }
+    adjusted = stats.holm([test.pvalue for test in tests.values()])
+    return {key: test._replace(pvalue=p) for (key, test), p in zip(tests.items(), adjusted)}
 
 
 def score_table(result: dict) -> str:
@@ -104,7 +109,8 @@ def comparison(result: dict) -> str:
     if "hmcn" not in result["results"] or len(result["results"]) == 1:
         return text + "No test: it needs HMCN and at least one baseline."
     rows = []
-    for name, figure, difference, (t, df, _), p in welch_tests(result, "hmcn"):
+    for (name, figure), (t, df, p) in welch_tests(result, "hmcn").items():
+        difference = figures(result, "hmcn")[figure].mean() - figures(result, name)[figure].mean()
         verdict = "no clear difference" if p >= 0.05 else f"HMCN is {'better' if t > 0 else 'worse'}"
         numbers = number(result, difference), f"{t:.2f}", f"{df:.1f}", f"{p:.2g}"
         rows.append([NAMES.get(name, name), figure, *numbers, verdict])
@@ -112,67 +118,85 @@ def comparison(result: dict) -> str:
     return text + f"Two-sided Welch tests, with Holm's correction\n\n{table(head, rows)}"
 
 
+# --------------------------- The paper's report; each section is paragraphs ---------------------------
+
+
 def paper(results: dict[str, dict], command: str, rough: bool) -> str:
     """The report on the results of `experiments.paper_plan`."""
-    config, seeds = results["cartpole"]["config"], results["cartpole"]["results"]["hmcn"]["seeds"]
+    seeds = results["cartpole"]["results"]["hmcn"]["seeds"]
     parts = [
         "# The paper's experiments, rerun",
         f"Written by `{command}`. Each figure of ours is a mean over {len(seeds)} seeds with its 95% "
         "interval; the published number follows in brackets. A curve mean is the mean of a seed's scores "
         "after 0 to 5 trials and every multiple of 5.",
-        *["**This quick report is rough:** it comes from few seeds and shortened training."] * rough,
-        "## Table 3: bandits",
     ]
+    if rough:
+        parts += ["**This quick report is rough:** it comes from few seeds and shortened training."]
+    parts += budgets(results) + bandits(results)
+    parts += poles(results, "cartpole") + poles(results, "cartpole-mass") + t_tests(results)
+    parts += depths(results, "depth-actor", "actor") + depths(results, "depth-meta", "meta-critic")
+    return "\n\n".join(parts) + "\n"
+
+
+def budgets(results: dict[str, dict]) -> list[str]:
+    rows = []
+    for name in "bandit-2", "bandit-4", "bandit-6", *FIGURES:
+        ours, theirs = results[name]["config"]["updates"], UPDATES[results[name]["task"]]
+        rows.append([name, f"{ours:,} ({theirs:,})", f"{ours / theirs:.2%}"])
+    return ["## Budgets", table(["", "updates of HMCN and Meta-Critic", "share of the paper's"], rows)]
+
+
+def bandits(results: dict[str, dict]) -> list[str]:
     rows = []
     for (arms, pulls), (published, best) in TABLE_3.items():
         result = results[f"bandit-{arms}"]
         ours = [f"{cell(result, after(result, n, pulls))} ({x:.2f})" for n, x in zip(NAMES, published)]
         rows.append([arms, pulls, number(result, result["random"]), *ours, best])
-    parts += [
+    return [
+        "## Table 3: bandits",
         table(["arms", "pulls", "random", *NAMES.values(), "optimum"], rows),
         f"The optimum bounds the expected score. Each seed has {result['config']['test_tasks']:,} test "
         "tasks, the same for all algorithms, so their luck moves a whole row up or down.",
     ]
 
-    tests = []
-    for task, (table_number, figure, random, published, pvalues) in POLES.items():
-        result, longer, rows = results[task], results[f"{task}-ac"], []
-        for name, theirs in zip(NAMES, published):
-            curve, final = figures(result, name).values()
-            steps = f"{np.mean(result['results'][name]['train_steps']):,.0f}"
-            spread = f"{final.std(ddof=1):.1f}" if len(seeds) > 1 else ""
-            rows.append(
-                [NAMES[name], cell(result, curve), f"{cell(result, final)} ({theirs})", spread, steps]
-            )
-        late = cell(longer, figures(longer, "AC, longer")["final"])
-        rows += [
-            [f"AC, {longer['trials'][-1]} episodes, {longer['config']['test_tasks']} tasks", "", late, "", 0],
-            ["random", "", f"{result['random']:.1f} ({random})", "", ""],
-            ["best possible", "", 200, "", ""],
-        ]
-        head = ["", "curve mean", f"after {config['trials']} episodes", "SD over seeds", "stage 1 steps"]
-        parts += [f"## Table {table_number} and Figure {figure}: `{task}`", table(head, rows)]
-        parts += [f"![Learning curves on {task}](figure-{figure}.png)"]
-        found = welch_tests(result, "hmcn", "greater")
-        for curve_test, final_test, theirs in zip(found[::2], found[1::2], pvalues):
-            ours = [f"{curve_test[-1]:.2g}", f"{final_test[-1]:.2g} ({theirs:.2e})"]
-            tests.append([task, f"HMCN > {NAMES[curve_test[0]]}", *ours])
-    parts += [
-        "## Table 7: t-tests",
-        "One-sided Welch tests over seeds, with Holm's correction for the six tests of each task.",
-        table(["task", "hypothesis", "p, curve mean", "p, final score"], tests),
-    ]
 
-    for net, figure in DEPTHS.items():
-        result = results[f"depth-{net}"]
-        deeper = welch_tests(result, "depth 3", "greater")[:2]  # against depth 1
-        parts += [
-            f"## Figure {figure}: hidden layers of the {net.replace('meta', 'meta-critic')}",
-            f"Mountain car at height 0.5. The best possible is {BEST_CAR}; the paper gives no numbers.",
-            score_table(result),
-            "Depth 3 > depth 1, by one-sided Welch tests with Holm's correction: "
-            + " and ".join(f"p = {row[-1]:.2g} ({row[1]})" for row in deeper)
-            + ".",
-            f"![Learning curves by depth](figure-{figure}.png)",
-        ]
-    return "\n\n".join(parts) + "\n"
+def poles(results: dict[str, dict], task: str) -> list[str]:
+    (table_number, random, *published), result, longer = POLES[task], results[task], results[f"{task}-ac"]
+    rows: list[list] = []
+    for name, score, spread in zip(NAMES, *published):
+        curve, final = figures(result, name).values()
+        ours = cell(result, curve), f"{cell(result, final)} ({score})", f"{final.std(ddof=1):.1f} ({spread})"
+        rows.append([NAMES[name], *ours, f"{np.mean(result['results'][name]['train_steps']):,.0f}"])
+    late = cell(longer, figures(longer, "AC, longer")["final"])
+    rows += [
+        [f"AC, {longer['trials'][-1]} episodes, {longer['config']['test_tasks']} tasks", "", late, "", 0],
+        ["random", "", f"{result['random']:.1f} ({random})", "", ""],
+        ["best possible", "", 200, "", ""],
+    ]
+    head = ["", "curve mean", f"after {result['trials'][-1]} episodes", "SD over seeds", "stage 1 steps"]
+    title = f"## Table {table_number} and Figure {FIGURES[task]}: `{task}`"
+    return [title, table(head, rows), f"![Learning curves on {task}](figure-{FIGURES[task]}.png)"]
+
+
+def t_tests(results: dict[str, dict]) -> list[str]:
+    rows = []
+    for task in *POLES, "bandit-2", "bandit-4", "bandit-6":
+        tests = welch_tests(results[task], "hmcn", "greater")
+        for name in "ac", "maml", "mc":
+            curve, final = (f"{tests[name, figure].pvalue:.2g}" for figure in ("curve mean", "final"))
+            published = f" ({TABLE_7[task][name]:.2e})" if task in TABLE_7 else ""
+            rows.append([task, f"HMCN > {NAMES[name]}", curve, final + published])
+    method = "One-sided Welch tests over seeds, with Holm's correction for the six tests of each task."
+    return ["## Table 7: t-tests", method, table(["task", "claim", "p, curve mean", "p, final score"], rows)]
+
+
+def depths(results: dict[str, dict], name: str, net: str) -> list[str]:
+    tests = welch_tests(results[name], "depth 3", "greater")
+    return [
+        f"## Figure {FIGURES[name]}: hidden layers of the {net}",
+        f"Mountain car at height 0.5. The best possible is {BEST_CAR}; the paper gives no numbers.",
+        score_table(results[name]),
+        "One-sided Welch tests of depth 3 against the others, with Holm's correction for the four:",
+        table(["depth 3 >", "figure", "p"], [[*key, f"{test.pvalue:.2g}"] for key, test in tests.items()]),
+        f"![Learning curves by depth](figure-{FIGURES[name]}.png)",
+    ]

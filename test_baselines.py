@@ -48,6 +48,14 @@ def test_every_step_is_counted_and_the_trial_budget_is_kept(algorithm, preset):
     assert np.bincount(taken).tolist() == [episodes, 2 * episodes, 3 * episodes]
 
 
+@ALL
+def test_a_callers_no_grad_changes_nothing(algorithm):
+    def weights():
+        return hmcn.adapt(briefly(algorithm, Ticks()), Ticks().sample(2), trials=2).actors.weights
+
+    assert torch.no_grad()(weights)().equal(weights())
+
+
 @pytest.mark.parametrize(
     ("algorithm", "less"), [("ac", {}), ("maml", {"maml_updates": 3}), ("mc", {"updates": 200})]
 )

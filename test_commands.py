@@ -115,6 +115,15 @@ def test_bad_checkpoints_are_named(command):
             command(hmcn, f"--task bandit --load {line}")
 
 
+def test_the_command_that_saved_a_critic_also_loads_it(command):
+    line = f"--task bandit {BRIEF} --trials 2"
+    command(hmcn, f"{line} --preset paper --seed 3 --save critic --json a")
+    command(hmcn, f"{line} --preset paper --load critic --json b")
+    assert read("a") == read("b")
+    with pytest.raises(SystemExit, match="basic_width was 20"):
+        command(hmcn, f"{line} --preset default --load critic")
+
+
 def test_files_of_format_1_still_open(command):
     command(hmcn, f"--task bandit --load {ROOT / 'testdata/format-1.pt'} --json now.json")
     np.testing.assert_allclose(read("now.json"), read(ROOT / "testdata/format-1.json"), atol=0.01)
@@ -149,9 +158,9 @@ def test_the_unit_of_a_test_is_the_seed_and_constant_scores_are_survived():
         name: [dict(seeds=i, scores=x, **costs) for i, x in enumerate(rows)] for name, rows in scores.items()
     }
     result = hmcn.result("cartpole", {}, [0, 1], 9.0, records)
-    curve, final = report.welch_tests(result, "hmcn")
-    assert curve[3] == stats.welch_ttest([105, 110, 120], [100, 101, 102])
-    assert (curve[4], final[4]) == (2 * curve[3].pvalue, 1)
+    tests = report.welch_tests(result, "hmcn")
+    t, df, p = stats.welch_ttest([105, 110, 120], [100, 101, 102])
+    assert tests["ac", "curve mean"] == (t, df, 2 * p) and tests["ac", "final"].pvalue == 1
     assert "nan" not in report.comparison(result)
 
 
@@ -164,6 +173,25 @@ def test_ablate_switches_off_every_departure(command, monkeypatch):
     for name in [f.name for f in fields(hmcn.Settings) if "paper" in f.metadata and f.name != "updates"]:
         assert any(job.overrides.get(name, "unset") == getattr(paper, name) for job in plans[0].values())
     assert list(plans[1]) == ["default", "shuffled embeddings", "no gap"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("ablate --preset paper", "no --preset paper"), ("embeddings --test-tasks 1 --plot k.png", "2 or more")],
+)
+def test_pointless_experiments_are_refused(command, line, cause):
+    with pytest.raises(SystemExit, match=cause):
+        command(experiments, f"{line} --task cartpole")
+
+
+def test_the_report_sets_the_budgets_unless_they_are_typed():
+    def updates(quick, **typed):
+        plan = experiments.paper_plan(typed, quick)
+        return [plan[name][algorithm].settings().updates for name, algorithm in jobs]
+
+    jobs = ("bandit-4", "mc"), ("cartpole", "mc"), ("cartpole-mass", "hmcn")
+    assert updates(False, preset="paper") == [20_000, 100_000, 100_000]
+    assert updates(False, preset="paper", updates=70) == updates(True, updates=70) == [70] * 3
 
 
 def test_a_missing_matplotlib_is_named_before_training(command, monkeypatch):

@@ -81,11 +81,18 @@ def test_impossible_tasks_are_refused(build):
         build()
 
 
+def test_arms_are_whole_and_the_goal_lies_at_its_height():
+    with pytest.raises(ValueError, match="whole"):
+        envs.Bandit(2.5)
+    hills = envs.MountainCar().given([[0.2], [0.5], [1.0]])
+    assert hills.ground(hills.goal(np.arange(3))) == pytest.approx([0.2, 0.5, 1.0])
+
+
 def test_the_adapter_keeps_termination_and_truncation_apart():
     family = envs.Gym(
         lambda rng: gym.make("FrozenLake-v1", is_slippery=False, max_episode_steps=4), horizon=9
     )
-    episodes = hmcn.Episodes(family.sample(2), np.array([[0], [1]]), np.random.default_rng(0))
+    episodes = hmcn.Episodes(family.sample(2), np.arange(2), 1, np.random.default_rng(0))
     moves = iter([[[0], [2]], [[0], [1]]] * 2)  # one stays put; the other goes right, then into a hole
     steps = hmcn.rollout(episodes, lambda _: np.array(next(moves)), 4)
     assert steps.results.argmax(-1)[:, 0].tolist() == [[0, 0, 0, 0], [1, 5, 1, 5]]

@@ -35,7 +35,7 @@ class Ticks(envs.Family):
 
 def play(tasks, steps=None, copies=1, seed=0):
     rng = np.random.default_rng(seed)
-    episodes = hmcn.Episodes(tasks, np.arange(len(tasks))[:, None].repeat(copies, 1), rng)
+    episodes = hmcn.Episodes(tasks, np.arange(len(tasks)), copies, rng)
     return hmcn.rollout(episodes, lambda s: rng.integers(tasks.n_actions, size=s.shape[:2]), steps)
 
 
@@ -103,7 +103,7 @@ def test_a_faulty_family_is_named(spoil, cause):
 
 
 def test_replay_keeps_the_latest_rows_in_order():
-    replay = hmcn.Replay(hmcn.NewTasks(1, 2, None), width=1, trials=2)
+    replay = hmcn.Replay(n=1, most=4, width=1)
     for first in 0, 10, 20:
         replay.add(torch.tensor([first, first + 1, -1.0]).view(1, 1, 3, 1), torch.tensor([[[1, 1, 0]]]) > 0)
     runs = replay.sample(np.random.default_rng(0), 50, run=2)[0, :, :, 0].tolist()
@@ -154,7 +154,7 @@ def test_k_has_not_seen_the_step_that_it_helps_to_predict(seed, t):
 @given(seeds)
 def test_garbage_in_the_padding_changes_nothing(seed):
     def digest(steps):
-        critic, replay = hmcn.HMCN.untrained(POLES), hmcn.Replay(hmcn.NewTasks(4, 200, None), 4, 1)
+        critic, replay = hmcn.HMCN.untrained(POLES), hmcn.Replay(4, 200, 4)
         critic.scales.update(steps)
         replay.add(steps.states[:, :, :-1], steps.valid)
         return critic.scales.mean, critic.read(steps, torch.zeros(2, 1, 4, 30))[1], replay.rows
@@ -337,6 +337,11 @@ def test_defaults_learn_at_any_scale(seen, paid, offset):
 
     run = hmcn.adapt(hmcn.meta_train(Signs(), updates=300), Signs().sample(50, seed=1))
     assert run.scores[-1] / paid - offset > 0.8
+
+
+def test_a_misspelt_setting_is_named_as_such(bandit_critic):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'trails'"):
+        hmcn.adapt(bandit_critic, envs.Bandit(4).sample(2), trails=3)
 
 
 def test_divergence_is_reported():

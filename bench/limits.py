@@ -56,8 +56,8 @@ def even_pulls(arms: int, pulls: int) -> float:
 
 
 def mean_return(tasks: envs.Family, policy: hmcn.Policy, episodes: int) -> np.ndarray:
-    task = np.arange(len(tasks))[:, None].repeat(episodes, 1)
-    steps = hmcn.rollout(hmcn.Episodes(tasks, task, np.random.default_rng(0)), policy)
+    running = hmcn.Episodes(tasks, np.arange(len(tasks)), episodes, np.random.default_rng(0))
+    steps = hmcn.rollout(running, policy)
     return steps.rewards.sum(-1).mean(1).numpy()
 
 

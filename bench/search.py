@@ -19,6 +19,7 @@ GRID = {
 TASKS = {"bandit": 1000, "cartpole": 30}  # test tasks
 
 
+@hmcn.as_command()
 def main() -> None:
     plan = {
         task: {
@@ -31,19 +32,12 @@ def main() -> None:
         for task, n in TASKS.items()
     }
     results = experiments.run_plan(plan, seeds=2, workers=os.cpu_count() or 1)
-    rows = [
-        [
-            entry,
-            *(
-                report.number(r, x.mean())
-                for r in results.values()
-                for x in report.figures(r, entry).values()
-            ),
-        ]
-        for entry in plan["bandit"]
-    ]
+    rows = []
+    for entry in plan["bandit"]:
+        figures = [(r, x) for r in results.values() for x in report.figures(r, entry).values()]
+        rows.append([entry, *(report.number(r, x.mean()) for r, x in figures)])
     print(report.table(["", *(f"{task}, {x}" for task in TASKS for x in ("curve mean", "final"))], rows))
 
 
 if __name__ == "__main__":
-    hmcn.run_command(main)
+    main()
