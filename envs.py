@@ -103,9 +103,10 @@ class Bandit(Family):
         # Pulls are cheap and noisy, the first few matter most, and trying an arm risks nothing.
         self.settings = dict(trials=25, test_tasks=1000, adapt_steps=8, runner_up=0.9)
         self.settings |= dict(actors=32, copies=8, life=4, inherit=0.3)
-        self.settings["updates"] = min(60 * max(arms, 3) ** 2, 2400) if arms <= 10 else 1500
+        self.settings["updates"] = min(60 * max(arms, 3) ** 2, 2400)
         if arms > 10:  # k needs room for every arm
-            self.settings |= dict(embedding=40, basic_outputs=40, meta_width=80, critic_rate=4e-3)
+            self.settings |= dict(embedding=40, basic_outputs=40, meta_width=80)
+            self.settings |= dict(critic_rate=4e-3, updates=1500)
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.dirichlet(np.ones(self.n_actions), n)

@@ -738,11 +738,15 @@ class Run:
     """How well new tasks were learned."""
 
     trials: list[int]  # 0 to 5, every multiple of 5, and the budget
-    scores: Array  # [len(trials)], the learning curve: the mean of `task_scores`
     task_scores: Array  # [len(trials), tasks]
     terminated: Array  # [len(trials)], the share of scored episodes that ended by a fall or a goal
     actors: Stack  # after the last trial; `actors.module(i)` takes one out
     embeddings: Tensor  # [tasks, embedding], after the last trial
+
+    @property
+    def scores(self) -> Array:
+        """The learning curve: the mean score over the tasks after each count of `trials`."""
+        return self.task_scores.mean(1)
 
 
 def score(actors: Stack, tasks: Any, task: Array, repeats: int, rng: Generator) -> Array:
@@ -779,7 +783,7 @@ def adapt(learner: Learner, tasks: Tasks, progress: Progress = ignore, **overrid
         last.append(lesson)
     actors = Stack(lesson.actors.sizes, torch.cat([each.actors.weights for each in last]))
     embeddings = torch.cat([each.embeddings for each in last])
-    return Run(trials, scores[0].mean(1), scores[0], scores[1].mean(1), actors, embeddings)
+    return Run(trials, scores[0], scores[1].mean(1), actors, embeddings)
 
 
 def for_stage_2(learner: Learner, overrides: dict[str, Any]) -> Any:
