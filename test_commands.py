@@ -125,9 +125,9 @@ def test_the_command_that_saved_a_critic_also_loads_it(command):
 
 
 def test_files_of_format_1_still_open(command):
-    command(hmcn, f"--task bandit --load {ROOT / 'testdata/format-1.pt'} --json now.json")
-    np.testing.assert_allclose(read("now.json"), read(ROOT / "testdata/format-1.json"), atol=0.01)
-    command(experiments, f"plot {ROOT / 'testdata/format-1.json'} --plot curves.png")
+    command(hmcn, f"--task bandit --load {ROOT / 'tests/data/format-1/critic.pt'} --json now.json")
+    np.testing.assert_allclose(read("now.json"), read(ROOT / "tests/data/format-1/result.json"), atol=0.01)
+    command(experiments, f"plot {ROOT / 'tests/data/format-1/result.json'} --plot curves.png")
     assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
 
 
