@@ -19,21 +19,20 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict, dataclass, fields, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import hmcn.baselines as baselines
+import hmcn.envs as envs
 import numpy as np
+from hmcn.commands import plots, report, single
 
 import hmcn
+import hmcn_files
+import hmcn_parts
 
-if TYPE_CHECKING or not __package__:
-    import baselines
-    import envs
-    import plots
-    import report
-else:
-    from . import baselines, envs, plots, report
-
-SOURCE = hashlib.sha256(b"".join(Path(str(m.__file__)).read_bytes() for m in (hmcn, envs, baselines)))
+SOURCE = hashlib.sha256(
+    b"".join(Path(str(m.__file__)).read_bytes() for m in (hmcn, hmcn_parts, envs, baselines))
+)
 
 # ------------------------------------------ Running jobs ------------------------------------------
 
@@ -72,12 +71,12 @@ class Job:
         learner = baselines.train(self.algorithm, family, progress, **self.own())
         if self.shuffled and isinstance(learner, hmcn.HMCN):
             learner.embed.register_forward_hook(lambda net, inputs, k: k.roll(1, 0))
-        return learner, hmcn.new_tasks(test_family, learner.settings)
+        return learner, single.new_tasks(test_family, learner.settings)
 
     def run(self) -> dict[str, Any]:
         learner, tasks = self.train()
         run, random = hmcn.adapt(learner, tasks), hmcn.random_scores(tasks, learner.settings)[0].mean()
-        return dict(record=hmcn.record(learner, run), trials=run.trials, random=random)
+        return dict(record=single.record(learner, run), trials=run.trials, random=random)
 
 
 Plan = dict[str, dict[str, Job]]  # experiment -> entry of its result file -> the job of the first seed
@@ -115,11 +114,11 @@ def run_jobs(jobs: dict[str, Job], workers: int, store: Path | None) -> dict[str
     """The outcome for each key. Runs found in `store` are kept, and new ones join them."""
     stored = [path for key in jobs if store and (path := store / f"{key}.json").exists()]
     done = {path.stem: json.loads(path.read_bytes()) for path in stored}
-    left, progress = {key: job for key, job in jobs.items() if key not in done}, hmcn.progress_line("runs")
+    left, progress = {key: job for key, job in jobs.items() if key not in done}, single.progress_line("runs")
     for count, (key, outcome) in enumerate(finish(left, workers), 1):
         done[key] = outcome
         if store:
-            hmcn.write(store / f"{key}.json", json.dumps(outcome).encode())
+            hmcn_files.write(store / f"{key}.json", json.dumps(outcome).encode())
         progress(count / len(left))
     return done
 
@@ -141,12 +140,14 @@ def run_plan(plan: Plan, seeds: int, workers: int, store: Path | None = None) ->
         config = asdict(job.settings()) | envs.describe(envs.named(*job.task)[1])
         random = float(np.mean([run["random"] for run in runs[name]]))
         records = {name: [run["record"] for run in rows] for name, rows in runs.items()}
-        results[experiment] = hmcn.result(job.task[0], config, runs[name][0]["trials"], random, records)
+        results[experiment] = single.result(job.task[0], config, runs[name][0]["trials"], random, records)
     return results
 
 
 def job_of(flags: Namespace, algorithm: str = "hmcn") -> Job:
-    return Job(algorithm, (flags.task, flags.arms, flags.test_height), hmcn.chosen(flags, baselines.Settings))
+    return Job(
+        algorithm, (flags.task, flags.arms, flags.test_height), single.chosen(flags, baselines.Settings)
+    )
 
 
 # -------------------------------------------- Commands --------------------------------------------
@@ -186,28 +187,30 @@ def ablate(flags: Namespace) -> None:
 
 
 def run_and_show(entries: dict[str, Job], flags: Namespace, as_text: Any) -> None:
-    hmcn.check_outputs(flags.json, flags.plot)
+    single.check_outputs(flags.json, flags.plot)
     suffix = flags.plot and plots.check(flags.plot)
     result = run_plan({"": entries}, flags.seeds, flags.workers)[""]
     print(as_text(result))
     if flags.json:
-        hmcn.write(flags.json, json.dumps(result).encode())
+        hmcn_files.write(flags.json, json.dumps(result).encode())
     if flags.plot:
-        hmcn.write(flags.plot, plots.curves(result["task"], report.lines(result), result["random"], suffix))
+        hmcn_files.write(
+            flags.plot, plots.curves(result["task"], report.lines(result), result["random"], suffix)
+        )
 
 
 def plot(flags: Namespace) -> None:
     """Draw the learning curves of a saved result file."""
-    hmcn.check_outputs(flags.plot, source=flags.file)
+    single.check_outputs(flags.plot, source=flags.file)
     suffix = plots.check(flags.plot)
     try:
         result = json.loads(Path(flags.file).expanduser().read_bytes())
-        hmcn.require(result["format"] <= hmcn.FORMAT, "it is from a newer hmcn")
+        hmcn.require(result["format"] <= hmcn_files.FORMAT, "it is from a newer hmcn")
         picture = plots.curves(result["task"], report.lines(result), result["random"], suffix)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"{type(error).__name__}: {error}"
         raise ValueError(f"cannot read {flags.file} as a result file ({cause})") from error
-    hmcn.write(flags.plot, picture)
+    hmcn_files.write(flags.plot, picture)
 
 
 def paper_plan(overrides: dict[str, Any], quick: bool) -> Plan:
@@ -234,7 +237,7 @@ def paper_plan(overrides: dict[str, Any], quick: bool) -> Plan:
 
 def paper(flags: Namespace) -> None:
     """Rerun every experiment of the paper into one report. Run it again to go on after a stop."""
-    out, overrides = Path(flags.out).expanduser(), hmcn.chosen(flags, baselines.Settings)
+    out, overrides = Path(flags.out).expanduser(), single.chosen(flags, baselines.Settings)
     seeds = (2 if flags.quick else 10) if flags.seeds is None else flags.seeds
     hmcn.require(seeds >= 2, "the report's intervals and tests need --seeds 2 or more")
     for name in "trials", "actor_depth", "meta_depth":
@@ -242,18 +245,18 @@ def paper(flags: Namespace) -> None:
     plan = paper_plan(overrides, flags.quick)
     plots.check("figure.png")
     (out / "runs").mkdir(parents=True, exist_ok=True)
-    hmcn.check_outputs(str(out / "report.md"))
+    single.check_outputs(str(out / "report.md"))
     results = run_plan(plan, seeds, flags.workers, out / "runs")
 
     for name, result in results.items():
-        hmcn.write(out / f"{name}.json", json.dumps(result).encode())
+        hmcn_files.write(out / f"{name}.json", json.dumps(result).encode())
     for name, figure in report.FIGURES.items():
         lines = report.lines(results[name])
         lines |= report.lines(results[f"{name}-ac"]) if name in report.POLES else {}
-        hmcn.write(out / f"figure-{figure}.png", plots.curves(name, lines, results[name]["random"]))
+        hmcn_files.write(out / f"figure-{figure}.png", plots.curves(name, lines, results[name]["random"]))
     typed = overrides | {"seeds": seeds} | ({"quick": True} if flags.quick else {})
     command = " ".join(["python experiments.py paper", *map(as_flag, typed, typed.values())])
-    hmcn.write(out / "report.md", report.paper(results, command, flags.quick).encode())
+    hmcn_files.write(out / "report.md", report.paper(results, command, flags.quick).encode())
     print(f"wrote {ascii(str(out / 'report.md'))}")
 
 
@@ -264,26 +267,26 @@ def as_flag(name: str, value: Any) -> str:
 
 def embeddings(flags: Namespace) -> None:
     """Draw the embeddings of the test tasks, coloured by their true parameters."""
-    hmcn.check_outputs(flags.plot)
+    single.check_outputs(flags.plot)
     suffix = plots.check(flags.plot)
     hmcn.require(flags.test_tasks != 1, "a picture of embeddings needs --test-tasks 2 or more")
-    critic, tasks = job_of(flags).train(hmcn.progress_line("stage 1"))
+    critic, tasks = job_of(flags).train(single.progress_line("stage 1"))
     if flags.task == "mountaincar":  # its test tasks all have one height
-        tasks = hmcn.new_tasks(envs.MountainCar(), critic.settings)
+        tasks = single.new_tasks(envs.MountainCar(), critic.settings)
         truths = {"goal height": tasks.params[:, 0]}
     elif flags.task == "bandit":
         truths = {"best arm": tasks.params.argmax(1)}
     else:
         truths = {name: x for name, x in zip(("length", "mass", "motor"), tasks.params.T) if np.ptp(x)}
-    k = np.asarray(hmcn.adapt(critic, tasks, hmcn.progress_line("stage 2")).embeddings)
-    hmcn.write(flags.plot, plots.embeddings(flags.task, k, truths, suffix))
+    k = np.asarray(hmcn.adapt(critic, tasks, single.progress_line("stage 2")).embeddings)
+    hmcn_files.write(flags.plot, plots.embeddings(flags.task, k, truths, suffix))
 
 
 def watch(flags: Namespace) -> None:
     """Animate one new task before and after adaptation."""
-    hmcn.check_outputs(flags.out)
+    single.check_outputs(flags.out)
     plots.check(flags.out, (".gif",))
-    critic, tasks = job_of(flags).train(hmcn.progress_line("stage 1"))
+    critic, tasks = job_of(flags).train(single.progress_line("stage 1"))
     trials, rng = critic.settings.trials, critic.settings.rng("stage 2")
     new = hmcn.NewTasks.of(tasks, np.arange(1), rng)
     actors = [lesson.actors for lesson in islice(critic.lessons(new, critic.settings, rng), trials + 1)]
@@ -295,12 +298,12 @@ def watch(flags: Namespace) -> None:
         shown = {"before": actors[0], f"after {trials} trials": actors[-1]}
         played = {label: new.trial(actor.policy(rng)).states[0, 0].numpy() for label, actor in shown.items()}
         picture = plots.episodes(flags.task, tasks, played)
-    hmcn.write(flags.out, picture)
+    hmcn_files.write(flags.out, picture)
 
 
-@hmcn.as_command()
+@single.as_command()
 def main() -> None:
-    parser, parsers = hmcn.Parser(description=__doc__), {}
+    parser, parsers = single.Parser(description=__doc__), {}
     add_parser = parser.add_subparsers(required=True, metavar="COMMAND").add_parser
     for command in compare, ablate, paper, plot, embeddings, watch:
         name, about = command.__name__, command.__doc__
@@ -325,9 +328,9 @@ def main() -> None:
     add([plot, embeddings], "--plot", "the picture: .png, .svg or .pdf", metavar="FILE", required=True)
     add([watch], "--out", "the animation (default: watch.gif)", metavar="FILE", default="watch.gif")
     for command in compare, ablate, embeddings, watch:
-        hmcn.add_task_flags(parsers[command], envs)
+        single.add_task_flags(parsers[command], envs)
     for command in compare, ablate, embeddings, watch, paper:
-        hmcn.add_setting_flags(parsers[command], envs, baselines.Settings)
+        single.add_setting_flags(parsers[command], envs, baselines.Settings)
     flags = parser.parse_args()
     flags.command(flags)
 

@@ -7,9 +7,10 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from hmcn.commands import report
+
 import envs
 import hmcn
-import report
 import stats
 
 WIN = 32  # an arm's record is wins * WIN + losses, in 10 bits

@@ -6,9 +6,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from hmcn.commands import report, single
+
 import experiments
-import hmcn
-import report
 
 GRID = {
     "ac": ("ac_rate", [0.003, 0.01, 0.03]),
@@ -19,7 +19,7 @@ GRID = {
 TASKS = {"bandit": 1000, "cartpole": 30}  # test tasks
 
 
-@hmcn.as_command()
+@single.as_command()
 def main() -> None:
     plan = {
         task: {

@@ -20,10 +20,11 @@ import numpy as np
 
 sys.path.insert(0, str(ROOT := Path(__file__).parents[1]))
 
+from hmcn.commands import report
+
 import baselines
 import envs
 import hmcn
-import report
 
 
 def timed(work: Callable, *arguments: Any, **options: Any) -> tuple[float, Any]:

@@ -10,11 +10,12 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from hmcn.commands import single
 
 import experiments
 import hmcn
 
-ROOT = Path(__file__).parent
+ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BRIEF = ["--task", "bandit", "--updates", "3", "--test-tasks", "4"]
 
@@ -51,13 +52,15 @@ def test_the_code_in_the_docs_runs_on_a_tiny_budget(page, command, monkeypatch):
     for module, line in re.findall(
         r"^ *python (hmcn|experiments)\.py ([^#\n]*)", "".join(blocks(page, "sh")), re.M
     ):
-        command(sys.modules[module], re.sub(r"--trials \d+", "--trials 2", line))
+        command(single if module == "hmcn" else experiments, re.sub(r"--trials \d+", "--trials 2", line))
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / link).exists(), link
 
 
 def test_hmcn_alone_learns_the_family_in_the_docs_and_runs_its_command_beside_envs(tmp_path):
-    shutil.copy(ROOT / "hmcn.py", tmp_path)
+    for file in ROOT.glob("hmcn*.py"):
+        shutil.copy(file, tmp_path)
+    shutil.copytree(ROOT / "commands", tmp_path / "commands")
     example = blocks(ROOT / "docs/own-tasks.md", "python")[0]
     python(tmp_path, "-c", example + "assert run.scores[-1] > run.scores[0] / 2")
     shutil.copy(ROOT / "envs.py", tmp_path)
@@ -78,11 +81,17 @@ def test_envs_and_stats_work_alone_without_torch(tmp_path, module, call):
 def test_the_wheel_owns_one_name_and_runs_beside_a_users_own_modules(tmp_path):
     python(ROOT, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"hmcn"}
+        assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {
+            "hmcn",
+            "hmcn_parts.py",
+            "hmcn_files.py",
+        }
         wheel.extractall(tmp_path / "site")
     for name in "envs", "stats", "baselines", "plots", "report":
         (tmp_path / f"{name}.py").write_text("raise SystemExit('not part of hmcn')")
     site = str(tmp_path / "site")
-    assert "best arm" in python(tmp_path, "-c", "import hmcn; hmcn.main()", *BRIEF, PYTHONPATH=site)
+    assert "best arm" in python(
+        tmp_path, "-c", "from hmcn.commands.single import main; main()", *BRIEF, PYTHONPATH=site
+    )
     compare = "from hmcn import experiments; experiments.main()", "compare", "--algos", "ac", "hmcn"
     assert "Welch" in python(tmp_path, "-c", *compare, "--seeds", "2", *BRIEF, PYTHONPATH=site)

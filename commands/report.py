@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import hmcn.stats as stats
 import numpy as np
-
-if TYPE_CHECKING or not __package__:
-    import stats
-else:
-    from . import stats
 
 NAMES = {"ac": "AC", "maml": "MAML", "mc": "Meta-Critic", "hmcn": "HMCN"}
 

@@ -12,15 +12,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from hmcn.commands import report, single
 
 import baselines
-import envs
 import experiments
 import hmcn
-import report
+import hmcn_files
 import stats
+from hmcn import envs
 
-ROOT = Path(__file__).parent
+ROOT = Path(__file__).parents[1]
 BRIEF = "--updates 5 --test-tasks 4 --adapt-steps 2"
 POSIX = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -30,7 +31,7 @@ def read(name, algorithm="hmcn"):
 
 
 def test_the_readmes_command_beats_random_by_far(command):
-    printed = command(hmcn, "--task bandit --arms 4 --json out.json")
+    printed = command(single, "--task bandit --arms 4 --json out.json")
     result = json.loads(Path("out.json").read_text())
     assert "best arm" in printed and printed.isascii()
     assert (result["format"], result["task"], result["config"]["arms"]) == (1, "bandit", 4)
@@ -41,8 +42,8 @@ def test_the_readmes_command_beats_random_by_far(command):
 @pytest.mark.parametrize("task", ["bandit", "mountaincar"])
 def test_library_command_compare_and_checkpoint_give_the_same_numbers(command, task):
     line = f"--task {task} {BRIEF} --trials 2 --seed 3"
-    assert ("goal reached" in command(hmcn, f"{line} --json a --save critic")) == (task == "mountaincar")
-    command(hmcn, f"--task {task} --load critic --json b")
+    assert ("goal reached" in command(single, f"{line} --json a --save critic")) == (task == "mountaincar")
+    command(single, f"--task {task} --load critic --json b")
     assert "2 or more seeds" in command(experiments, f"compare {line} --algos hmcn --seeds 1 --json c")
     family, test_family = envs.named(task)
     critic = hmcn.meta_train(family, seed=3, updates=5, adapt_steps=2)
@@ -52,7 +53,7 @@ def test_library_command_compare_and_checkpoint_give_the_same_numbers(command, t
 
 def test_help_explains_every_setting(command, capsys):
     with pytest.raises(SystemExit):
-        command(hmcn, "--help")
+        command(single, "--help")
     text = " ".join(capsys.readouterr().out.split())
     assert all(f"--{spec.name.replace('_', '-')}" in text for spec in fields(hmcn.Settings))
     assert "(default: 10; bandit: 25)" in text
@@ -81,22 +82,22 @@ def test_help_explains_every_setting(command, capsys):
         ("--task bandit --json .", "cannot write"),
     ],
 )
-@pytest.mark.parametrize("module", [hmcn, experiments])
+@pytest.mark.parametrize("module", [single, experiments])
 def test_bad_flags_get_one_line_before_training(command, monkeypatch, module, line, cause):
     monkeypatch.setattr(hmcn, "rollout", None)
     with pytest.raises(SystemExit) as stop:
-        command(module, line if module is hmcn else f"compare --workers 1 {line}")
+        command(module, line if module is single else f"compare --workers 1 {line}")
     assert cause in stop.value.code and "\n" not in stop.value.code
 
 
 def test_a_diverged_run_prints_no_score(command, capsys):
     with pytest.raises(SystemExit, match="diverged"):
-        command(hmcn, "--task cartpole --critic-rate 1000 --json out.json")
+        command(single, "--task cartpole --critic-rate 1000 --json out.json")
     assert capsys.readouterr().out == "" and not Path("out.json").exists()
 
 
 def test_bad_checkpoints_are_named(command):
-    command(hmcn, f"--task bandit {BRIEF} --save good")
+    command(single, f"--task bandit {BRIEF} --save good")
     data, saved = Path("good").read_bytes(), torch.load("good", weights_only=True)
     Path("cut").write_bytes(data[:-100])
     Path("flipped").write_bytes(data[:9000] + bytes(200) + data[9200:])
@@ -112,20 +113,20 @@ def test_bad_checkpoints_are_named(command):
     }
     for line, cause in causes.items():
         with pytest.raises(SystemExit, match=cause):
-            command(hmcn, f"--task bandit --load {line}")
+            command(single, f"--task bandit --load {line}")
 
 
 def test_the_command_that_saved_a_critic_also_loads_it(command):
     line = f"--task bandit {BRIEF} --trials 2"
-    command(hmcn, f"{line} --preset paper --seed 3 --save critic --json a")
-    command(hmcn, f"{line} --preset paper --load critic --json b")
+    command(single, f"{line} --preset paper --seed 3 --save critic --json a")
+    command(single, f"{line} --preset paper --load critic --json b")
     assert read("a") == read("b")
     with pytest.raises(SystemExit, match="basic_width was 20"):
-        command(hmcn, f"{line} --preset default --load critic")
+        command(single, f"{line} --preset default --load critic")
 
 
 def test_files_of_format_1_still_open(command):
-    command(hmcn, f"--task bandit --load {ROOT / 'tests/data/format-1/critic.pt'} --json now.json")
+    command(single, f"--task bandit --load {ROOT / 'tests/data/format-1/critic.pt'} --json now.json")
     np.testing.assert_allclose(read("now.json"), read(ROOT / "tests/data/format-1/result.json"), atol=0.01)
     command(experiments, f"plot {ROOT / 'tests/data/format-1/result.json'} --plot curves.png")
     assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
@@ -136,10 +137,10 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, monkeypatch):
         path.write_text("half")
         raise KeyboardInterrupt
 
-    hmcn.write(tmp_path / "file", b"old")
+    hmcn_files.write(tmp_path / "file", b"old")
     monkeypatch.setattr(Path, "write_bytes", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        hmcn.write(tmp_path / "file", b"new")
+        hmcn_files.write(tmp_path / "file", b"new")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
 
 
@@ -157,7 +158,7 @@ def test_the_unit_of_a_test_is_the_seed_and_constant_scores_are_survived():
     records = {
         name: [dict(seeds=i, scores=x, **costs) for i, x in enumerate(rows)] for name, rows in scores.items()
     }
-    result = hmcn.result("cartpole", {}, [0, 1], 9.0, records)
+    result = single.result("cartpole", {}, [0, 1], 9.0, records)
     tests = report.welch_tests(result, "hmcn")
     t, df, p = stats.welch_ttest([105, 110, 120], [100, 101, 102])
     assert tests["ac", "curve mean"] == (t, df, 2 * p) and tests["ac", "final"].pvalue == 1
