@@ -98,7 +98,8 @@ class Bandit(Family):
 
     def __init__(self, arms: int = 4) -> None:
         whole = isinstance(arms, int | np.integer)
-        require(whole and 2 <= arms <= MAX_ARMS, f"arms must be from 2 to {MAX_ARMS} and whole, not {arms!r}")
+        rule = f"arms must be from 2 to {MAX_ARMS} and whole, not {arms!r}"
+        require(whole and 2 <= arms <= MAX_ARMS, rule)
         self.n_actions = arms
         # Pulls are cheap and noisy, the first few matter most, and trying an arm risks nothing.
         self.settings = dict(trials=25, test_tasks=1000, adapt_steps=8, runner_up=0.9)
@@ -119,8 +120,10 @@ class Bandit(Family):
         return np.ones((len(task), 1))
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
-        won = rng.random(len(task)) < self.params[task, action]
-        return state, won.astype(float), np.ones(len(task), bool), False
+        chance = self.params[task, action]
+        won = rng.random(len(task)) < chance
+        terminated = np.ones(len(task), bool)
+        return state, won.astype(float), terminated, False
 
     def expected_rewards(self, task: Array) -> Array:
         """[rows, arms], for exact scoring only."""
@@ -145,19 +148,25 @@ class CartPole(Family):
 
     def __init__(self, length: Range = 0.5, mass: Range = 0.1, reversed: float = 0.0) -> None:
         require(0 <= reversed <= 1, f"reversed must be from 0 to 1, not {reversed}")
-        self.length, self.mass, self.reversed = length, mass, reversed
+        self.length = length
+        self.mass = mass
+        self.reversed = reversed
         if not reversed:  # quick to learn, and a long pole falls slowly
             self.settings = dict(updates=450, gamma=0.995)
             self.baseline_settings = dict(maml_updates=40)
-        self.check(np.stack([np.broadcast_to(ends, 2) for ends in (length, mass, 1)], axis=1))
+        ends = [np.broadcast_to(bounds, 2) for bounds in (length, mass, 1)]
+        self.check(np.stack(ends, axis=1))
 
     def draw(self, n: int, rng: Generator) -> Array:
         motor = np.where(rng.random(n) < self.reversed, -1.0, 1.0)
-        return np.stack([uniform(self.length, n, rng), uniform(self.mass, n, rng), motor], axis=1)
+        length = uniform(self.length, n, rng)
+        mass = uniform(self.mass, n, rng)
+        return np.stack([length, mass, motor], axis=1)
 
     def check(self, params: Array) -> None:
         require(params.shape[1:] == (3,), "a task is a row of (length, mass, motor)")
-        require(np.isfinite(params).all() & (params[:, :2] > 0), "length and mass must be positive")
+        sizes = params[:, :2]
+        require(np.isfinite(sizes) & (sizes > 0), "length and mass must be positive")
         require(abs(params[:, 2]) == 1, "motor must be 1 or -1")
 
     def reset(self, task: Array, rng: Generator) -> Array:
@@ -165,17 +174,21 @@ class CartPole(Family):
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
         length, mass, motor = self.params.take(task, axis=0).T
-        _, velocity, angle, spin = state.T
-        sin, cos = np.sin(angle), np.cos(angle)
+        _, velocity, angle, spin = state.T  # each [rows]
+        sin = np.sin(angle)
+        cos = np.cos(angle)
         total_mass = mass + 1.0  # the cart weighs 1 kg
-        share = mass / total_mass
-        lever = share * length
-        push = motor * (20.0 * action - 10.0) / total_mass + lever * spin * spin * sin
-        angular = (9.8 * sin - cos * push) / (length * (4 / 3) - lever * cos * cos)
-        linear = push - lever * angular * cos
-        state = state + 0.02 * np.array([velocity, linear, spin, angular]).T
-        fell = (abs(state[:, 0]) > 2.4) | (abs(state[:, 2]) > math.radians(12))
-        return state, np.ones(len(task)), fell, False
+        lever = mass / total_mass * length
+        force = motor * (20.0 * action - 10.0)
+        push = force / total_mass + lever * spin * spin * sin
+        inertia = length * (4 / 3) - lever * cos * cos
+        angular_acceleration = (9.8 * sin - cos * push) / inertia
+        acceleration = push - lever * angular_acceleration * cos
+        rates = np.array([velocity, acceleration, spin, angular_acceleration])  # [4, rows]
+        state = state + 0.02 * rates.T
+        off_track = abs(state[:, 0]) > 2.4
+        fell = abs(state[:, 2]) > math.radians(12)
+        return state, np.ones(len(task)), off_track | fell, False
 
 
 class MountainCar(Family):
@@ -206,21 +219,28 @@ class MountainCar(Family):
         require((params >= 0.2) & (params <= 1), "the goal's height must be from 0.2 to 1")
 
     def reset(self, task: Array, rng: Generator) -> Array:
-        return np.array([rng.uniform(-0.6, -0.4, len(task)), np.zeros(len(task))]).T
+        x = rng.uniform(-0.6, -0.4, len(task))
+        velocity = np.zeros(len(task))
+        return np.array([x, velocity]).T
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
-        x, velocity = state.T
-        velocity = (velocity + 0.002 * action - 0.001 - 0.0025 * np.cos(3 * x)).clip(-0.07, 0.07)
+        x, velocity = state.T  # each [rows]
+        gravity = 0.0025 * np.cos(3 * x)
+        velocity = velocity + 0.002 * action - 0.001 - gravity
+        velocity = velocity.clip(-0.07, 0.07)
         x = (x + velocity).clip(-1.2, 0.6)
         velocity[(x == -1.2) & (velocity < 0)] = 0  # the left wall stops the car
-        return np.array([x, velocity]).T, np.full(len(task), -1.0), x >= self.goal(task), False
+        state = np.array([x, velocity]).T
+        reward = np.full(len(task), -1.0)
+        return state, reward, x >= self.goal(task), False
 
     def ground(self, x: Array) -> Array:
         return 0.45 * np.sin(3 * x) + 0.55
 
     def goal(self, task: Array) -> Array:
         """Where the right-hand hill's `ground` has the task's height."""
-        return np.arcsin((self.params[task, 0] - 0.55) / 0.45) / 3
+        height = self.params[task, 0]
+        return np.arcsin((height - 0.55) / 0.45) / 3
 
 
 class Gym(Family):
@@ -293,4 +313,6 @@ def describe(family: Family) -> dict[str, Any]:
     """The flags of `named` that led to this test family."""
     if isinstance(family, Bandit):
         return {"arms": family.n_actions}
-    return {"test_height": family.height} if isinstance(family, MountainCar) else {}
+    if isinstance(family, MountainCar):
+        return {"test_height": family.height}
+    return {}

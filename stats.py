@@ -28,15 +28,20 @@ def welch_ttest(a: ArrayLike, b: ArrayLike, alternative: str = "two-sided") -> T
     """
     if alternative not in ("two-sided", "greater", "less"):
         raise ValueError(f"alternative must be two-sided, greater or less, not {alternative!r}")
-    (mean_a, error_a, df_a), (mean_b, error_b, df_b) = summarise(a), summarise(b)
+    mean_a, error_a, df_a = summarise(a)
+    mean_b, error_b, df_b = summarise(b)
     error = math.hypot(error_a, error_b)
     if error == 0:
         return TTest(0.0, float(df_a + df_b), 1.0)
     t = (mean_a - mean_b) / error
-    df = 1 / ((error_a / error) ** 4 / df_a + (error_b / error) ** 4 / df_b)  # Welch-Satterthwaite
-    if alternative == "two-sided":
-        return TTest(t, df, 2 * t_tail(abs(t), df))
-    return TTest(t, df, t_tail(t if alternative == "greater" else -t, df))
+    weight_a = (error_a / error) ** 4
+    weight_b = (error_b / error) ** 4
+    df = 1 / (weight_a / df_a + weight_b / df_b)  # Welch-Satterthwaite
+    if alternative == "greater":
+        return TTest(t, df, t_tail(t, df))
+    if alternative == "less":
+        return TTest(t, df, t_tail(-t, df))
+    return TTest(t, df, 2 * t_tail(abs(t), df))
 
 
 def t_interval(sample: ArrayLike, confidence: float = 0.95) -> tuple[float, float]:
@@ -44,11 +49,16 @@ def t_interval(sample: ArrayLike, confidence: float = 0.95) -> tuple[float, floa
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must be between 0 and 1, not {confidence}")
     mean, error, df = summarise(sample)
-    low, high = 0.0, math.pi / 2  # bisect on the arctangent of t, which is bounded
+    # Find Student's quantile by bisecting on its arctangent, which is bounded.
+    low = 0.0
+    high = math.pi / 2
     for _ in range(60):
         middle = (low + high) / 2
-        too_narrow = 2 * t_tail(math.tan(middle), df) > 1 - confidence
-        low, high = (middle, high) if too_narrow else (low, middle)
+        outside = 2 * t_tail(math.tan(middle), df)
+        if outside > 1 - confidence:
+            low = middle
+        else:
+            high = middle
     return mean, math.tan(low) * error
 
 
@@ -57,8 +67,10 @@ def holm(pvalues: ArrayLike) -> np.ndarray:
     p = np.asarray(pvalues, float)
     if p.ndim != 1 or not np.all((p >= 0) & (p <= 1)):
         raise ValueError("p-values must be a flat list of numbers from 0 to 1")
-    order, adjusted = np.argsort(p), np.empty_like(p)
-    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    order = np.argsort(p)
+    remaining = np.arange(len(p), 0, -1)  # hypotheses not yet rejected, at each rank
+    adjusted = np.empty_like(p)
+    adjusted[order] = np.maximum.accumulate(p[order] * remaining)
     return adjusted.clip(max=1)
 
 
@@ -69,15 +81,20 @@ def summarise(sample: ArrayLike) -> tuple[float, float, int]:
         raise ValueError(f"a sample must be a flat list of at least 2 values, not shape {x.shape}")
     if not np.isfinite(x).all():
         raise ValueError("a sample holds a value that is NaN or infinite")
+    n = len(x)
     offsets = x - x[0]  # exactly 0 in a constant sample, whose mean may not round to its value
-    spread = math.hypot(*offsets - offsets.mean())
-    return float(x[0] + offsets.mean()), spread / math.sqrt(len(x) * (len(x) - 1)), len(x) - 1
+    mean = float(x[0] + offsets.mean())
+    deviations = offsets - offsets.mean()
+    error = math.hypot(*deviations) / math.sqrt(n * (n - 1))
+    return mean, error, n - 1
 
 
 def t_tail(t: float, df: float) -> float:
     """P(T > t) for Student's t. Small tails are computed directly, never as 1 minus something."""
     radius = math.hypot(t, math.sqrt(df))
-    tail = incomplete_beta(df / 2, 0.5, df / radius / radius, (t / radius) ** 2) / 2
+    x = df / radius / radius  # df / (df + t^2), without overflow
+    rest = (t / radius) ** 2
+    tail = incomplete_beta(df / 2, 0.5, x, rest) / 2
     return tail if t >= 0 else 1 - tail
 
 
@@ -89,8 +106,12 @@ def incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
         return 1 - incomplete_beta(b, a, rest, x)
     fraction = 1.0
     for m in range(150, 0, -1):  # 1 + d1 / (1 + d2 / (1 + ...)), from the inside out
-        even = m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m))
-        odd = -(a + m - 1) * (a + b + m - 1) * x / ((a + 2 * m - 2) * (a + 2 * m - 1))
+        n = a + 2 * m
+        even = m * (b - m) * x
+        even /= (n - 1) * n
+        odd = -(a + m - 1) * (a + b + m - 1) * x
+        odd /= (n - 2) * (n - 1)
         fraction = 1 + odd / (1 + even / fraction)
     log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    return math.exp(a * math.log(x) + b * math.log(rest) - log_beta) / (a * fraction)
+    log_powers = a * math.log(x) + b * math.log(rest)
+    return math.exp(log_powers - log_beta) / (a * fraction)
