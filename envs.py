@@ -10,6 +10,14 @@ The dynamics are pure functions of a batch of rows, where row i plays task `task
 
 As in Gymnasium, the physics only terminates. The caller cuts an episode off after
 `horizon` steps, and that is a time limit, not a failure.
+
+The commands also use these members, where a family has them:
+
+    tasks.best_scores()   the score of each task's best policy, [tasks]
+    tasks.labels()        by name, the true parameters that vary, each [tasks]
+    tasks.scene(task, observations, step)
+                          one frame of an episode [T + 1, S], as (xs, ys, matplotlib format) lines
+    tasks.termination     what it means when an episode terminates
 """
 
 from __future__ import annotations
@@ -25,6 +33,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Step = tuple[Array, Array, Array, Any]  # state, reward, terminated, truncated
+Scene = list[tuple[ArrayLike, ArrayLike, str]]  # xs, ys, matplotlib format
 Range = float | tuple[float, float]  # one value, or the ends of a uniform distribution
 F = TypeVar("F", bound="Family")
 
@@ -32,9 +41,13 @@ MAX_ARMS = 100
 
 
 class Family:
-    """What the families share. A new one adds `draw`, `reset`, `step` and the two sizes."""
+    """What the families share. A new one adds `draw`, `reset`, `step` and two sizes.
 
-    n_actions: int
+    The sizes are `horizon` and either `n_actions` or `action_size`, never both.
+    """
+
+    n_actions: int  # discrete: `step` gets integers [rows]
+    action_size: int  # continuous: `step` gets floats [rows, action_size] in [-1, 1]
     horizon: int
     settings: dict[str, Any] = {}  # overrides of hmcn.Settings
     paper_settings: dict[str, Any] = {}  # further ones under the preset "paper"
@@ -56,14 +69,25 @@ class Family:
 
     def given(self: F, params: ArrayLike) -> F:
         """The tasks with exactly these parameters, one row each."""
+        params = np.array(params, ndmin=1)
+        require(len(params) > 0, "a set of tasks must hold at least one")
+        self.check(params)
         tasks = copy.copy(self)
-        tasks.params = np.array(params, ndmin=1)
-        self.check(tasks.params)
+        object.__setattr__(tasks, "params", params)  # a frozen dataclass allows this too
         return tasks
 
     def sample(self: F, n: int, seed: Any = 0) -> F:
-        """n random tasks. `seed` is anything that `numpy.random.default_rng` takes."""
-        return self.given(self.draw(n, np.random.default_rng(seed)))
+        """n random tasks. `seed` is anything that `numpy.random.default_rng` takes.
+
+        A set made by `given` or `sample` draws from its own tasks, and repeats none
+        before it has drawn them all.
+        """
+        rng = np.random.default_rng(seed)
+        if len(self.params) == 0:
+            return self.given(self.draw(n, rng))
+        order = rng.permutation(len(self.params))
+        chosen = np.resize(order, n)
+        return self.given(self.params[chosen])
 
     def observe(self, state: Array) -> Array:
         return state
@@ -80,6 +104,23 @@ def uniform(bounds: Range, n: int, rng: Generator) -> Array:
 def require(holds: Any, rule: str) -> None:
     if not np.all(holds):
         raise ValueError(rule)
+
+
+def varying(names: list[str], params: Array) -> dict[str, Array]:
+    """By name, the columns of `params` that differ between tasks."""
+    columns = zip(names, params.T)
+    return {name: column for name, column in columns if np.ptp(column) > 0}
+
+
+def walk_scene(goal: Array, path: Array, low: float, high: float) -> Scene:
+    """A square from `low` to `high`, the goal, the path [steps, 2] and the walker at its end."""
+    xs, ys = path.T
+    return [
+        ([low, high, high, low, low], [low, low, high, high, low], "k:"),
+        (goal[:1], goal[1:], "g*"),
+        (xs, ys, "C0-"),
+        (xs[-1:], ys[-1:], "C0o"),
+    ]
 
 
 class Bandit(Family):
@@ -128,6 +169,13 @@ class Bandit(Family):
     def expected_rewards(self, task: Array) -> Array:
         """[rows, arms], for exact scoring only."""
         return self.params[task]
+
+    def best_scores(self) -> Array:
+        return self.params.max(axis=1)
+
+    def labels(self) -> dict[str, Array]:
+        best_arm = self.params.argmax(axis=1, keepdims=True)
+        return varying(["best arm"], best_arm)
 
 
 class CartPole(Family):
@@ -190,6 +238,21 @@ class CartPole(Family):
         fell = abs(state[:, 2]) > math.radians(12)
         return state, np.ones(len(task)), off_track | fell, False
 
+    def labels(self) -> dict[str, Array]:
+        return varying(["length", "mass", "motor"], self.params)
+
+    def scene(self, task: int, observations: Array, step: int) -> Scene:
+        """The track, the pole and the cart."""
+        x, _, angle, _ = observations[step]
+        pole = 2 * self.params[task, 0]
+        tip_x = x + pole * np.sin(angle)
+        tip_y = pole * np.cos(angle)
+        return [
+            ([-2.4, 2.4], [0, 0], "k|-"),
+            ([x, tip_x], [0, tip_y], "C1-"),
+            ([x], [0], "C0s"),
+        ]
+
 
 class MountainCar(Family):
     """Gymnasium's MountainCar with two actions and another goal in each task (section IV-D).
@@ -204,6 +267,7 @@ class MountainCar(Family):
 
     n_actions = 2
     horizon = 600
+    termination = "goal reached"
     settings = dict(updates=2000, slow_units=1.0)  # the goal shows only once in an episode
     paper_settings = dict(train_tasks=1000, life=600)
 
@@ -234,13 +298,123 @@ class MountainCar(Family):
         reward = np.full(len(task), -1.0)
         return state, reward, x >= self.goal(task), False
 
-    def ground(self, x: Array) -> Array:
+    def ground(self, x: Array | float) -> Array:
         return 0.45 * np.sin(3 * x) + 0.55
 
-    def goal(self, task: Array) -> Array:
+    def goal(self, task: Array | int) -> Array:
         """Where the right-hand hill's `ground` has the task's height."""
         height = self.params[task, 0]
         return np.arcsin((height - 0.55) / 0.45) / 3
+
+    def labels(self) -> dict[str, Array]:
+        return varying(["goal height"], self.params)
+
+    def scene(self, task: int, observations: Array, step: int) -> Scene:
+        """The hills, the goal and the car."""
+        xs = np.linspace(-1.2, 0.6, 100)
+        goal = self.goal(task)
+        car = observations[step, 0]
+        return [
+            (xs, self.ground(xs), "k-"),
+            ([goal], [self.ground(goal)], "g*"),
+            ([car], [self.ground(car)], "C0o"),
+        ]
+
+
+class Gridworld(Family):
+    """A 5 x 5 grid with a hidden goal (Zintgraf et al. 2020).
+
+    Task:        the goal (x, y), drawn from the 21 cells outside the 2 x 2 block at the start
+    Observation: the cell (x, y); the goal is unseen
+    Start:       (0, 0)
+    Action:      0 stays, and 1 to 4 move up, right, down and left. The edge stops a move
+    Reward:      1 for a step that ends on the goal, else -0.1
+    End:         never terminates; time limit of 15 steps
+    """
+
+    n_actions = 5
+    horizon = 15
+    size = 5
+    moves = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        cells = np.ndindex(self.size, self.size)
+        goals = [cell for cell in cells if max(cell) > 1]
+        return rng.choice(goals, n)
+
+    def check(self, params: Array) -> None:
+        require(params.shape[1:] == (2,), "a task is a row of the goal's (x, y)")
+        on_grid = np.isin(params, range(self.size))
+        require(on_grid, f"the goal's x and y must be whole numbers from 0 to {self.size - 1}")
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return np.zeros((len(task), 2))
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        state = state + self.moves[action]  # [rows, 2]
+        state = state.clip(0, self.size - 1)
+        on_goal = (state == self.params[task]).all(axis=1)
+        reward = np.where(on_goal, 1.0, -0.1)
+        return state, reward, np.zeros(len(task), bool), False
+
+    def best_scores(self) -> Array:
+        """The return of walking straight to the goal and staying there."""
+        distance = self.params.sum(axis=1, dtype=float)
+        misses = (distance - 1).clip(0, self.horizon)
+        return (self.horizon - misses) - 0.1 * misses
+
+    def labels(self) -> dict[str, Array]:
+        return varying(["goal x", "goal y"], self.params)
+
+    def scene(self, task: int, observations: Array, step: int) -> Scene:
+        path = observations[: step + 1]
+        return walk_scene(self.params[task], path, -0.5, self.size - 0.5)
+
+
+class Navigation(Family):
+    """A point that moves freely in the plane to a hidden goal (Finn et al. 2017).
+
+    Task:        the goal (x, y), uniform in [-0.5, 0.5] on each axis
+    Observation: the position (x, y); the goal is unseen
+    Start:       (0, 0)
+    Action:      two numbers in [-1, 1]. Each axis moves by 0.1 times its number; no walls
+    Reward:      minus the distance to the goal after the move
+    End:         terminates within 0.01 of the goal on both axes; time limit of 100 steps
+    """
+
+    action_size = 2
+    horizon = 100
+    termination = "goal reached"
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return rng.uniform(-0.5, 0.5, (n, 2))
+
+    def check(self, params: Array) -> None:
+        require(params.shape[1:] == (2,), "a task is a row of the goal's (x, y)")
+        require(np.isfinite(params), "the goal's x and y must be finite")
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return np.zeros((len(task), 2))
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        state = state + 0.1 * action.clip(-1, 1)  # [rows, 2]
+        gap_x, gap_y = abs(state - self.params[task]).T
+        reached = np.maximum(gap_x, gap_y) < 0.01
+        return state, -np.hypot(gap_x, gap_y), reached, False
+
+    def best_scores(self) -> Array:
+        """The return of closing the gap on each axis at full speed."""
+        reach = 0.1 * np.arange(1, self.horizon + 1)
+        gaps = abs(self.params[:, :, None]) - reach  # [tasks, 2, steps]
+        distances = np.linalg.norm(gaps.clip(min=0), axis=1)
+        return -distances.sum(axis=1)
+
+    def labels(self) -> dict[str, Array]:
+        return varying(["goal x", "goal y"], self.params)
+
+    def scene(self, task: int, observations: Array, step: int) -> Scene:
+        path = observations[: step + 1]
+        return walk_scene(self.params[task], path, -0.5, 0.5)
 
 
 class Gym(Family):
@@ -290,7 +464,7 @@ class Gym(Family):
         return np.array([self.flatten(self.spaces[0], seen) for seen in state[:, 1]])
 
 
-TASKS = ("bandit", "cartpole", "cartpole-mass", "cartpole-reversed", "mountaincar")
+TASKS = ("bandit", "cartpole", "cartpole-mass", "cartpole-reversed", "mountaincar", "gridworld", "navigation")
 
 
 def named(task: str, arms: int | None = None, test_height: float | None = None) -> tuple[Family, Family]:
@@ -305,6 +479,8 @@ def named(task: str, arms: int | None = None, test_height: float | None = None) 
         "cartpole": CartPole(length=(1, 8)),
         "cartpole-mass": CartPole(mass=(1, 3)),
         "cartpole-reversed": CartPole(length=(0.5, 2), reversed=0.5),
+        "gridworld": Gridworld(),
+        "navigation": Navigation(),
     }[task]
     return family, family
 
