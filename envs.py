@@ -24,7 +24,11 @@ from __future__ import annotations
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,6 +42,7 @@ Range = float | tuple[float, float]  # one value, or the ends of a uniform distr
 F = TypeVar("F", bound="Family")
 
 MAX_ARMS = 100
+PROBES = (0, 0, 1, 2, 3, 4, 5, 6)  # the tasks that Gym inspects; one twice, to see if its object is shared
 
 
 class Family:
@@ -418,50 +423,263 @@ class Navigation(Family):
 
 
 class Gym(Family):
-    """Any Gymnasium environments with discrete actions, stepped one by one.
+    """Gymnasium environments, stepped one by one.
 
-    Task:        a seed. `make(numpy.random.default_rng(seed))` builds its environment
-    Observation: a Box, flattened, or a Discrete, one-hot
-    End:         as the environment says. The time limit is `horizon`, by default the
-                 environment's own `max_episode_steps`
+    Task:        a seed. `make(numpy.random.default_rng(seed))` builds a new environment for it
+    Observation: flattened, as by `gymnasium.spaces.flatten`
+    Action:      a Discrete, counted from 0, or a bounded Box, flattened: -1 and 1 stand for
+                 the task's own bounds
+    End:         as the environment says, and after `horizon` steps at the latest. By default
+                 that is the longest time limit of a few tasks, and a longer one is refused
+
+    Each running episode has an environment of its own, which then serves its task's next
+    episode. `close()` closes them all, and the next `reset` builds new ones.
+    A row of the state is the episode's number, followed by its observation.
     """
 
     def __init__(self, make: Callable[[Generator], Any], horizon: int | None = None) -> None:
         from gymnasium import spaces
 
-        env = make(np.random.default_rng(0))
-        self.make, self.flatten = make, spaces.flatten
-        self.spaces = seen, actions = env.observation_space, env.action_space
-        require(isinstance(actions, spaces.Discrete), f"actions must be Discrete, not {actions}")
-        require(seen.is_np_flattenable, f"observations must have a fixed size, unlike {seen}")
-        self.n_actions = int(actions.n)
-        self.horizon = horizon or getattr(env.spec, "max_episode_steps", None) or 0
-        require(self.horizon, "the environment has no time limit: pass Gym(make, horizon=...)")
-        self.ended: dict[int, Any] = {}  # by task, environments that the next reset may use again
+        require(callable(make), "Gym takes a function, such as lambda rng: gymnasium.make('CartPole-v1')")
+        if horizon is not None:
+            whole = isinstance(horizon, int | np.integer)
+            require(whole and horizon > 0, f"horizon must be a whole number above 0, not {horizon!r}")
+        self.make = make
+        self.horizon_given = horizon is not None
+        self.pool = Pool()
+
+        with closing(self):
+            probes = [self.build(seed) for seed in PROBES]
+            self.observation_space = probes[0].env.observation_space
+            self.action_space = probes[0].env.action_space
+            longest = max(probe.limit for probe in probes)
+            require(horizon or longest < math.inf, "a task has no time limit: pass Gym(make, horizon=...)")
+            self.horizon = int(horizon or longest)
+            for probe in probes:
+                self.check_fit(probe)
+
+        self.n_observations = spaces.flatdim(self.observation_space)
+        self.read: Callable[[Any], Any]  # copies an observation, whose buffer may be used again
+        if isinstance(self.observation_space, spaces.Box):
+            self.read = partial(np.array, dtype=self.observation_space.dtype)
+        elif isinstance(self.observation_space, spaces.Discrete):
+            self.read = int
+        else:
+            self.read = partial(spaces.flatten, self.observation_space)
+        if isinstance(self.action_space, spaces.Discrete):
+            self.n_actions = int(self.action_space.n)
+            action = np.zeros(1, int)
+        else:
+            self.action_size = spaces.flatdim(self.action_space)
+            action = np.zeros((1, self.action_size))
+
+        with closing(self.given([0])) as tasks:  # one step shows a wrong interface before training
+            task = np.zeros(1, int)
+            rng = np.random.default_rng(0)
+            tasks.step(task, tasks.reset(task, rng), action, rng)
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.integers(2**63, size=n)
 
+    def check(self, params: Array) -> None:
+        seeds = params.ndim == 1 and params.dtype.kind in "iu"
+        require(seeds and params.min() >= 0, "a task is a seed: a whole number from 0 up")
+
     def reset(self, task: Array, rng: Generator) -> Array:
-        state = np.empty((len(task), 2), object)  # environment, observation
-        for row, seed in zip(state, self.params[task]):
-            env = self.ended.pop(seed, None) or self.make(np.random.default_rng(seed))
-            same = env.observation_space.shape == self.spaces[0].shape and env.action_space == self.spaces[1]
-            require(same, "all tasks must have the same actions and the same shape of observation")
-            row[0], row[1] = env, env.reset(seed=int(rng.integers(2**31)))[0]
-        return state
+        pool = self.pool
+        numbers = pool.started + np.arange(len(task))
+        pool.started += len(task)
+        observations = []
+        for number, index in zip(numbers.tolist(), task.tolist()):
+            if pool.idle[index]:
+                worker = pool.idle[index].pop()
+            else:
+                worker = self.build(self.params[index])
+                self.check_fit(worker)
+            start = worker.env.reset(seed=int(rng.integers(2**31)))
+            if not isinstance(start, tuple) or len(start) != 2:
+                raise ValueError("the environment's reset must return (observation, info)")
+            observations.append(self.read(start[0]))
+            worker.steps_left = min(worker.limit, self.horizon)
+            pool.running[number] = worker
+        return self.state_of(numbers, observations)
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
-        outcomes = np.empty((len(task), 3))  # reward, terminated, truncated
-        for i, (env, choice) in enumerate(zip(state[:, 0], action + self.spaces[1].start)):
-            state[i, 1], *outcomes[i], _ = env.step(int(choice))
-        reward, terminated, truncated = outcomes.T
-        over = terminated + truncated > 0
-        self.ended = dict(zip(self.params[task[over]], state[over, 0]))
-        return state, reward, terminated > 0, truncated > 0
+        pool = self.pool
+        numbers = state[:, 0].astype(int).tolist()
+        observations = []
+        outcomes: list[float] = []  # reward, terminated and truncated, row after row
+        try:
+            workers = [pool.running[number] for number in numbers]
+        except KeyError:
+            raise ValueError("an episode that has ended or was closed cannot take a step") from None
+        try:
+            for worker, move in zip(workers, self.moves(workers, action)):
+                observation, reward, terminated, truncated, _ = worker.env.step(move)
+                worker.steps_left -= 1
+                if not isinstance(reward, (float, int)):
+                    reward = one_number(reward)
+                observations.append(self.read(observation))
+                outcomes += reward, bool(terminated), bool(truncated) or worker.steps_left == 0
+        except ValueError as error:
+            if "(expected 5, got 4)" in str(error):  # raised above, or by any wrapper on the way
+                rule = "the environment's step must return five values, with terminated and truncated apart"
+                raise ValueError(rule) from error
+            raise
+        table = np.array(outcomes, float).reshape(-1, 3)
+        reward = table[:, 0]
+        terminated = table[:, 1] > 0
+        truncated = table[:, 2] > 0
+        for row in np.flatnonzero(terminated | truncated):
+            pool.idle[task[row]].append(pool.running.pop(numbers[row]))
+        return self.state_of(state[:, 0], observations), reward, terminated, truncated
 
     def observe(self, state: Array) -> Array:
-        return np.array([self.flatten(self.spaces[0], seen) for seen in state[:, 1]])
+        return state[:, 1:]
+
+    def close(self) -> None:
+        """Close every environment of these tasks, which ends their running episodes."""
+        closers = self.pool.closers
+        self.pool = Pool()
+        closers.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle, and so each set of tasks, starts without environments."""
+        return vars(self) | {"pool": Pool()}
+
+    def build(self, seed: int) -> Worker:
+        """A new environment for the task with this seed."""
+        import gymnasium
+
+        env = self.make(np.random.default_rng(seed))
+        if hasattr(env, "close"):
+            self.pool.closers.callback(env.close)
+        if not isinstance(env, gymnasium.Env):
+            raise ValueError(f"make must return one gymnasium.Env, not a {type(env).__name__}")
+        if id(env.unwrapped) in self.pool.built:
+            raise ValueError("make returned a shared environment: each call must build a new one")
+        self.pool.built.add(id(env.unwrapped))
+        check_env(env)
+        space = env.action_space
+        if isinstance(space, gymnasium.spaces.Box):
+            bounds = np.array([space.low, space.high], float)
+            return Worker(env, time_limit(env), bounds.reshape(2, -1))
+        return Worker(env, time_limit(env))
+
+    def check_fit(self, worker: Worker) -> None:
+        """Raise ValueError unless this environment has the family's spaces and fits its horizon."""
+        for name in "observation_space", "action_space":
+            ours = layout(getattr(self, name))
+            theirs = layout(getattr(worker.env, name))
+            if ours != theirs:
+                raise ValueError(f"all tasks must have the same {name}, but there are {ours} and {theirs}")
+        if worker.limit > self.horizon and not self.horizon_given:
+            cause = f"a task's time limit is {worker.limit}, above the {self.horizon} of the first few"
+            raise ValueError(f"{cause}: pass Gym(make, horizon=...) with the longest")
+
+    def moves(self, workers: list[Worker], action: Array) -> list[Any]:
+        """Each row's action as its environment takes it."""
+        space = self.action_space
+        if hasattr(self, "n_actions"):
+            return (action + int(space.start)).tolist()
+        bounds = np.array([worker.bounds for worker in workers])
+        low, high = bounds.reshape(-1, 2, self.action_size).swapaxes(0, 1)  # each [rows, action_size]
+        share = (action.astype(float) + 1) / 2
+        moves = (1 - share) * low + share * high
+        if space.dtype.kind != "f":
+            moves = moves.round()
+        moves = moves.clip(low, high).astype(space.dtype)
+        moves = moves.reshape(-1, *space.shape)
+        return [moves[row, ...] for row in range(len(moves))]  # arrays, even of shape ()
+
+    def state_of(self, numbers: Array, observations: list[Any]) -> Array:
+        """[rows, 1 + S], from the episodes' numbers and what `read` made of their observations."""
+        rows = len(numbers)
+        state = np.zeros((rows, 1 + self.n_observations))
+        state[:, 0] = numbers
+        flat = state[:, 1:]
+        if self.read is int:  # one-hot
+            column = np.array(observations, int) - self.observation_space.start
+            flat[np.arange(rows), column] = 1
+        else:
+            flat[:] = np.array(observations).reshape(flat.shape)
+        return state
+
+
+@dataclass
+class Worker:
+    """One environment, which plays one episode at a time."""
+
+    env: Any
+    limit: float  # its own time limit, or infinity
+    bounds: Array | None = None  # low and high of a Box action, [2, action_size]
+    steps_left: float = 0
+
+
+class Pool:
+    """The open environments of one set of tasks."""
+
+    def __init__(self) -> None:
+        self.running: dict[int, Worker] = {}  # by episode number
+        self.idle: dict[int, list[Worker]] = defaultdict(list)  # by task
+        self.started = 0  # episodes so far
+        self.built: set[int] = set()  # the id of each innermost environment
+        self.closers = ExitStack()  # closes them all, even if one fails
+
+
+def layers(env: Any) -> list[Any]:
+    """An environment's wrappers from the outside in, and the innermost environment."""
+    from gymnasium import Wrapper
+
+    if isinstance(env, Wrapper):
+        return [env, *layers(env.env)]
+    return [env]
+
+
+def time_limit(env: Any) -> float:
+    """The shortest limit that a TimeLimit wrapper or the spec sets, or infinity."""
+    limits = [vars(layer).get("_max_episode_steps") for layer in layers(env)]
+    limits.append(getattr(env.unwrapped.spec, "max_episode_steps", None))
+    return min(filter(None, limits), default=math.inf)
+
+
+def check_env(env: Any) -> None:
+    """Raise ValueError unless Gym can play this environment and score it truthfully."""
+    from gymnasium import spaces
+
+    actions = env.action_space
+    if not isinstance(actions, spaces.Discrete | spaces.Box):
+        raise ValueError(f"actions must be a Discrete or a Box, not a {type(actions).__name__}")
+    if isinstance(actions, spaces.Box) and not actions.is_bounded():
+        raise ValueError("the action Box is unbounded: -1 and 1 need finite bounds to stand for")
+    if not env.observation_space.is_np_flattenable:
+        raise ValueError(f"observations must have a fixed size, unlike {layout(env.observation_space)}")
+    for layer in layers(env):
+        kinds = [type(value).__name__ for value in vars(layer).values()]
+        if "RunningMeanStd" in kinds and getattr(layer, "update_running_mean", True):
+            cause = f"{type(layer).__name__} keeps running statistics, which restart in each new environment"
+            raise ValueError(f"{cause}: remove it, as the learners scale their own inputs")
+
+
+def layout(space: Any) -> str:
+    """In one line, what all tasks' spaces must share: everything but the bounds of a Box."""
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Box):
+        return f"Box({space.shape}, {space.dtype})"
+    if isinstance(space, spaces.Dict):
+        parts = [f"{key}: {layout(part)}" for key, part in space.items()]
+        return f"Dict({', '.join(parts)})"
+    if isinstance(space, spaces.Tuple):
+        return f"Tuple({', '.join(map(layout, space))})"
+    return " ".join(repr(space).split())
+
+
+def one_number(reward: Any) -> float:
+    array = np.asarray(reward, float)
+    if array.size != 1:
+        raise ValueError(f"a reward must be one number, not an array of shape {array.shape}")
+    return array.item()
 
 
 TASKS = ("bandit", "cartpole", "cartpole-mass", "cartpole-reversed", "mountaincar", "gridworld", "navigation")
