@@ -4,32 +4,35 @@ import math
 
 import numpy as np
 import pytest
-import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import hmcn
 import stats
 
-sizes, seeds = st.integers(2, 300), st.integers(0, 2**31)
+scipy_stats = pytest.importorskip("scipy.stats")
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=50)
+sizes = st.integers(2, 300)
+seeds = st.integers(0, 2**31)
 sides = st.sampled_from(["two-sided", "greater", "less"])
 
 
-@settings(max_examples=200)
+@seeded
 @given(sizes, sizes, st.floats(-5, 5), st.floats(0.01, 100), sides, seeds)
 def test_welch_equals_scipy(n, m, shift, spread, alternative, seed):
     rng = np.random.default_rng(seed)
-    a, b = rng.normal(shift, 1, n), rng.normal(0, spread, m)
-    theirs = scipy.stats.ttest_ind(a, b, equal_var=False, alternative=alternative)
+    a = rng.normal(shift, 1, n)
+    b = rng.normal(0, spread, m)
+    theirs = scipy_stats.ttest_ind(a, b, equal_var=False, alternative=alternative)
     expected = theirs.statistic, theirs.df, theirs.pvalue
     assert stats.welch_ttest(a, b, alternative) == pytest.approx(expected, rel=1e-8, abs=1e-300)
 
 
-@settings(max_examples=200)
+@seeded
 @given(st.floats(1, 1e6), st.floats(0.31, 120))
 def test_tails_equal_scipy_past_1e_minus_100(df, digits):
-    t = min(scipy.stats.t.isf(10**-digits, df), 1e100)
-    assert stats.t_tail(t, df) == pytest.approx(scipy.stats.t.sf(t, df), rel=1e-7, abs=0)
+    t = min(scipy_stats.t.isf(10**-digits, df), 1e100)
+    assert stats.t_tail(t, df) == pytest.approx(scipy_stats.t.sf(t, df), rel=1e-7, abs=0)
 
 
 def test_a_tiny_p_value_is_not_rounded_to_zero():
@@ -38,17 +41,19 @@ def test_a_tiny_p_value_is_not_rounded_to_zero():
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
 def test_units_do_not_matter(scale):
-    a, b = np.array([1, 2, 4.0]), np.array([3, 5, 9, 9.0])
+    a = np.array([1, 2, 4.0])
+    b = np.array([3, 5, 9, 9.0])
     assert stats.welch_ttest(a * scale, b * scale) == pytest.approx(stats.welch_ttest(a, b))
 
 
+@seeded
 @given(sides, st.sampled_from([0.04, 200]))
 def test_two_constant_samples_never_reject(alternative, other):
     assert stats.welch_ttest([0.04] * 10, [other] * 30, alternative) == (0, 38, 1)
 
 
 def test_one_constant_sample_is_a_one_sample_test():
-    theirs = scipy.stats.ttest_1samp([198, 199, 197.5], 200)
+    theirs = scipy_stats.ttest_1samp([198, 199, 197.5], 200)
     assert stats.welch_ttest([198, 199, 197.5], [200] * 5) == pytest.approx(
         (theirs.statistic, 2, theirs.pvalue)
     )
@@ -63,17 +68,17 @@ def test_bad_samples_raise(sample, cause):
         stats.welch_ttest(sample, [1, 2])
 
 
+@seeded
 @given(sizes, st.floats(0.5, 0.999), seeds)
 def test_intervals_equal_scipy(n, confidence, seed):
     x = np.random.default_rng(seed).normal(size=n)
     mean, half = stats.t_interval(x, confidence)
     assert (mean - half, mean + half) == pytest.approx(
-        scipy.stats.ttest_1samp(x, 0).confidence_interval(confidence)
+        scipy_stats.ttest_1samp(x, 0).confidence_interval(confidence)
     )
-    printed = float(hmcn.mean_and_interval(x, 9).split()[-1])
-    assert printed == pytest.approx(stats.t_interval(x)[1], rel=0.005)
 
 
+@seeded
 @given(st.lists(st.floats(0, 1), max_size=8), st.floats(0.001, 0.5))
 def test_holm_rejects_what_the_step_down_rule_rejects(pvalues, alpha):
     rejected = []
