@@ -57,6 +57,7 @@ from hmcn_parts import (
 from hmcn_parts import orthogonalise as orthogonalise
 from hmcn_parts import use_one_core as use_one_core
 
+__version__ = "0.2.0"
 __path__ = [str(Path(__file__).parent)]  # makes this a package, so that `from hmcn import envs` works
 
 # ---------------------------------------- Settings ----------------------------------------
