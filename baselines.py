@@ -27,11 +27,17 @@ class Settings(hmcn.Settings):
 
     tables = "settings", "baseline_settings"
 
-    ac_rate: float = hmcn.setting(1e-2, "AC: learning rate of the critic", 0, 1e3, paper=1e-4)
-    maml_rate: float = hmcn.setting(30.0, "MAML: inner step size, times the horizon", 0, 1e3)
-    maml_kl: float = hmcn.setting(0.01, "MAML: KL divergence of each outer step", 1e-6, 1, paper=0.01)
-    maml_updates: int = hmcn.setting(120, "MAML: outer steps", 1, 10**5)
-    first_order: bool = hmcn.setting(False, "MAML: drop the second-order term")
+    ac_rate: float = hmcn.setting(
+        1e-2, "AC: learning rate of the critic", 0, 1e3, paper=1e-4, group="baselines"
+    )
+    maml_rate: float = hmcn.setting(
+        30.0, "MAML: inner step size, times the horizon", 0, 1e3, group="baselines"
+    )
+    maml_kl: float = hmcn.setting(
+        0.01, "MAML: KL divergence of each outer step", 1e-6, 1, paper=0.01, group="baselines"
+    )
+    maml_updates: int = hmcn.setting(120, "MAML: outer steps", 1, 10**5, group="baselines")
+    first_order: bool = hmcn.setting(False, "MAML: drop the second-order term", group="baselines")
 
 
 class MetaCritic(hmcn.HMCN):
@@ -161,7 +167,7 @@ class MAML(hmcn.Learner):
             adapted = self.inner_step(weights, before).detach()
             after = Batch.of(play(adapted, task), self.scales, family.horizon)
             self.outer_step(before, after, self.log_policy(adapted, after))
-            progress((update + 1) / settings.maml_updates)
+            progress(hmcn.Status((update + 1) / settings.maml_updates))
         self.train_seconds = time.perf_counter() - began
 
     def lessons(self, new: hmcn.NewTasks, settings: Any, rng: Generator) -> Iterator[hmcn.Lesson]:

@@ -20,6 +20,7 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import count, cycle, pairwise
 from numbers import Integral, Real
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ from hmcn_parts import (
     Scales,
     SharedAdam,
     Stack,
+    Status,
     Steps,
     Tasks,
     chunks,
@@ -65,7 +67,16 @@ __path__ = [str(Path(__file__).parent)]  # makes this a package, so that `from h
 
 def setting(default: Any, meaning: str, low: float = 0, high: float = 1, **paper: Any) -> Any:
     """A field of Settings with its limits and, where it differs, its `paper=` value."""
-    return field(default=default, metadata={"help": meaning, "limits": (low, high), **paper})
+    return field(
+        default=default,
+        metadata={
+            "help": meaning,
+            "limits": (low, high),
+            "type": type(default),
+            "group": "training and scoring",
+            **paper,
+        },
+    )
 
 
 @dataclass(frozen=True)
@@ -76,45 +87,69 @@ class Settings:
 
     seed: int = setting(0, "seed of all randomness", 0, 2**31)
     # The four nets
-    actor_width: int = setting(80, "units in each hidden layer of the actor (not MAML's)", 1, 1024)
-    actor_depth: int = setting(1, "hidden layers of the actor (not MAML's)", 1, 8)
-    basic_width: int = setting(32, "hidden units of the basic critic", 1, 1024, paper=20)
-    basic_outputs: int = setting(16, "outputs of the basic critic", 1, 1024, paper=1)
-    lstm_width: int = setting(30, "units of the task-specified LSTM", 1, 1024)
-    embedding: int = setting(16, "width of the task embedding k", 1, 1024, paper=3)
-    meta_width: int = setting(48, "units in each hidden layer of the meta-critic", 1, 1024, paper=80)
-    meta_depth: int = setting(2, "hidden layers of the meta-critic", 1, 8)
-    scaled: bool = setting(True, "standardise observations, rewards and values", paper=False)
-    effects: bool = setting(True, "give the LSTM products of its inputs too", paper=False)
-    slow_units: float = setting(0.5, "share of LSTM units that start slow to forget", paper=0.0)
+    actor_width: int = setting(
+        80, "units in each hidden layer of the actor (not MAML's)", 1, 1024, group="nets"
+    )
+    actor_depth: int = setting(1, "hidden layers of the actor (not MAML's)", 1, 8, group="nets")
+    basic_width: int = setting(32, "hidden units of the basic critic", 1, 1024, paper=20, group="nets")
+    basic_outputs: int = setting(16, "outputs of the basic critic", 1, 1024, paper=1, group="nets")
+    lstm_width: int = setting(30, "units of the task-specified LSTM", 1, 1024, group="nets")
+    embedding: int = setting(16, "width of the task embedding k", 1, 1024, paper=3, group="nets")
+    meta_width: int = setting(
+        48, "units in each hidden layer of the meta-critic", 1, 1024, paper=80, group="nets"
+    )
+    meta_depth: int = setting(2, "hidden layers of the meta-critic", 1, 8, group="nets")
+    scaled: bool = setting(True, "standardise observations, rewards and values", paper=False, group="inputs")
+    effects: bool = setting(True, "give the LSTM products of its inputs too", paper=False, group="inputs")
+    slow_units: float = setting(
+        0.5, "share of LSTM units that start slow to forget", paper=0.0, group="inputs"
+    )
     # Stage 1
     updates: int = setting(1200, "updates of the shared nets", 1, 10**7, paper=20_000)
     max_steps: int = setting(10**7, "cap on the environment steps of meta-training", 1, 10**12)
-    train_tasks: int = setting(0, "fixed pool of training tasks; 0: all are new", 0, 10**6, paper=500)
+    train_tasks: int = setting(
+        0, "fixed pool of training tasks; 0: all are new", 0, 10**6, paper=500, group="task pool"
+    )
     actors: int = setting(16, "L, the tasks and actors trained at once", 1, 4096)
     life: int = setting(13, "m, an actor's updates; never less than an episode's", 1, 10**6)
     segment: int = setting(16, "steps that each episode advances per update", 1, 1024)
     copies: int = setting(4, "episodes an actor plays side by side", 1, 256, paper=1)
     stagger: bool = setting(True, "replace the actors in turn, not all at once", paper=False)
     inherit: float = setting(0.75, "chance that a fresh actor takes over the task and context", paper=0.0)
-    critic_rate: float = setting(8e-3, "learning rate of the shared nets", 0, 1e3, paper=1e-4)
-    actor_rate: float = setting(1e-2, "learning rate of actors in stage 1", 0, 1e3, paper=1e-4)
-    decay: bool = setting(True, "warm the shared nets' rate up, then lower it to 0", paper=False)
-    momentum: float = setting(0.5, "Adam's beta 1", 0, 0.999, paper=0.9)
-    orthogonal: bool = setting(True, "orthogonalise the shared nets' updates", paper=False)
-    gamma: float = setting(0.99, "discount factor", 0, 0.9999, paper=0.99)  # a family may ask for another
-    trace: float = setting(1.0, "lambda of the targets; 0: one step", paper=0.0)
-    gap: float = setting(0.9, "share of the advantage added to targets", 0, 0.99, paper=0.0)
-    epsilon: float = setting(0.1, "exploration rate at the end of an actor's life, from 1")
-    sticky: float = setting(0.8, "chance that an exploring action is the last one", paper=0.0)
-    imitate: bool = setting(True, "train actors by cross-entropy, not by Eq. 7", paper=False)
+    critic_rate: float = setting(
+        8e-3, "learning rate of the shared nets", 0, 1e3, paper=1e-4, group="optimiser"
+    )
+    actor_rate: float = setting(
+        1e-2, "learning rate of actors in stage 1", 0, 1e3, paper=1e-4, group="optimiser"
+    )
+    decay: bool = setting(
+        True, "warm the shared nets' rate up, then lower it to 0", paper=False, group="optimiser"
+    )
+    momentum: float = setting(0.5, "Adam's beta 1", 0, 0.999, paper=0.9, group="optimiser")
+    orthogonal: bool = setting(True, "orthogonalise the shared nets' updates", paper=False, group="optimiser")
+    gamma: float = setting(0.99, "discount factor", 0, 0.9999, paper=0.99, group="targets")
+    trace: float = setting(1.0, "lambda of the targets; 0: one step", paper=0.0, group="targets")
+    gap: float = setting(0.9, "share of the advantage added to targets", 0, 0.99, paper=0.0, group="targets")
+    epsilon: float = setting(
+        0.1, "exploration rate at the end of an actor's life, from 1", group="exploration"
+    )
+    sticky: float = setting(
+        0.8, "chance that an exploring action is the last one", paper=0.0, group="exploration"
+    )
+    imitate: bool = setting(
+        True, "train actors by cross-entropy, not by Eq. 7", paper=False, group="teaching"
+    )
     # Stage 2 and scoring
-    trials: int = setting(10, "pulls or episodes allowed on a new task", 1, 10**4)
+    trials: int = setting(10, "pulls or episodes allowed on a new task", 0, 10**4)
     test_tasks: int = setting(100, "new tasks to test on", 1, 10**6)
-    adapt_steps: int = setting(32, "updates of the actor after each trial", 1, 10**4)
-    adapt_rate: float = setting(2e-2, "learning rate of actors in stage 2", 0, 1e3, paper=1e-3)
-    guided: bool = setting(True, "the critic, not the actor, plays the trials", paper=False)
-    runner_up: float = setting(0.25, "how often it then tries its second-best action")
+    adapt_steps: int = setting(32, "updates of the actor after each trial", 1, 10**4, group="teaching")
+    adapt_rate: float = setting(
+        2e-2, "learning rate of actors in stage 2", 0, 1e3, paper=1e-3, group="optimiser"
+    )
+    guided: bool = setting(
+        True, "the critic, not the actor, plays the trials", paper=False, group="exploration"
+    )
+    runner_up: float = setting(0.25, "how often it then tries its second-best action", group="exploration")
     score_episodes: int = setting(5, "episodes behind each score of each task", 1, 100)
 
     def __post_init__(self) -> None:
@@ -160,6 +195,8 @@ class Learner(nn.Module):
         self.actor_sizes = [n_observations, *[settings.actor_width] * settings.actor_depth, n_actions]
         self.scales = Scales(n_observations, n_actions, settings)
         self.train_steps, self.train_seconds = 0, 0.0
+        self.trained_on: dict[str, Any] = {}
+        self.history: list[dict[str, Any]] = []
 
     @classmethod
     def untrained(cls, family: Tasks, preset: str = "default", **overrides: Any) -> Any:
@@ -170,6 +207,8 @@ class Learner(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             learner = cls(count_observations(family.sample(1, 0)), family.n_actions, settings)
+        use_one_core()
+        learner.trained_on = {"family": type(family).__name__, "seed": settings.seed}
         learner.check_training(family)
         learner.check_test(family, settings)
         return learner
@@ -387,7 +426,10 @@ def meta_train(family: Tasks, kind: type[HMCN] = HMCN, progress: Progress = igno
                 episodes.assign(slot, next(next_task))
                 memory[:, :, slot] = 0
             episodes.restart((age == 0).repeat(settings.copies))
-        progress((update + 1) / settings.updates)
+        mean_return = float(steps.rewards.sum() / steps.ended.sum().clamp(min=1))
+        if update % math.ceil(settings.updates / 100) == 0:
+            critic.history.append({"update": update + 1, "loss": loss.item(), "return": mean_return})
+        progress(Status((update + 1) / settings.updates, loss.item(), mean_return))
 
     critic.train_seconds = time.perf_counter() - began
     return critic.requires_grad_(False)
@@ -440,25 +482,53 @@ def train_new_actors(critic: HMCN, new: NewTasks, settings: Settings, rng: Gener
 
 
 @torch.enable_grad()
-def adapt(learner: Learner, tasks: Tasks, progress: Progress = ignore, **overrides: Any) -> Run:
+def adapt(
+    learner: Learner, tasks: Tasks, progress: Progress = ignore, shuffled: bool = False, **overrides: Any
+) -> Run:
     """Learn each of `tasks` and score the actors. `overrides` are stage 2 Settings, like `trials`."""
     require(len(tasks), "there are no tasks: pass `family.sample(n, seed)`, not the family")
+    require(tasks.horizon >= 1, f"horizon must be from 1 to 10000, not {tasks.horizon}")
+    use_one_core()
+    if shuffled and isinstance(learner, HMCN):
+        with learner.embed.register_forward_hook(lambda net, inputs, k: k.roll(1, 0)):
+            return adapt(learner, tasks, progress, **overrides)
     settings = for_stage_2(learner, overrides | {"test_tasks": len(tasks)})
     learner.check_test(tasks, settings)
     rng, score_rng = settings.rng("stage 2"), settings.rng("scoring")
     trials = [t for t in range(settings.trials + 1) if t < 5 or t % 5 == 0 or t == settings.trials]
     scores, last = np.empty((2, len(trials), len(tasks))), []
+    returns = np.zeros((settings.trials, len(tasks)))
+
+    def recorded(policy: Policy) -> Steps:
+        steps = new.trial(policy)
+        returns[trial, task] = steps.rewards.sum((1, 2))
+        return steps
+
+    trial = 0
     for task in chunks(len(tasks)):
-        lessons = learner.lessons(NewTasks.of(tasks, task, rng), settings, rng)
+        new = NewTasks.of(tasks, task, rng)
+        lessons = learner.lessons(new._replace(trial=recorded), settings, rng)
         for trial, lesson in zip(range(settings.trials + 1), lessons):
             if trial in trials:
                 scored = score(lesson.actors, tasks, task, settings.score_episodes, score_rng)
                 scores[:, trials.index(trial), task] = scored
-            progress((task[0] + len(task) * trial / settings.trials) / len(tasks))
+            progress(Status((task[0] + len(task) * trial / max(1, settings.trials)) / len(tasks)))
         last.append(lesson)
     actors = Stack(lesson.actors.sizes, torch.cat([each.actors.weights for each in last]))
     embeddings = torch.cat([each.embeddings for each in last])
-    return Run(trials, scores[0], scores[1].mean(1), actors, embeddings)
+    return Run(trials, scores[0], scores[1].mean(1), actors, embeddings, returns)
+
+
+def diagnose(critic: Learner, tasks: Tasks, **overrides: Any) -> Any:
+    """Compare the taught actors with ones taught from other tasks' embeddings."""
+    actor = adapt(critic, tasks, **overrides).scores[-1]
+    shuffled = adapt(critic, tasks, shuffled=True, **overrides).scores[-1]
+    random = random_scores(tasks, critic.settings).mean()
+    inferred = actor - shuffled > abs(actor - random) / 4
+    verdict = f"The task is {'' if inferred else 'not '}inferred."
+    return SimpleNamespace(
+        actor=actor, critic=actor, shuffled=shuffled, random=random, inferred=inferred, verdict=verdict
+    )
 
 
 def for_stage_2(learner: Learner, overrides: dict[str, Any]) -> Any:
@@ -472,12 +542,12 @@ def for_stage_2(learner: Learner, overrides: dict[str, Any]) -> Any:
 
 
 def random_scores(tasks: Tasks, settings: Settings) -> Array:
-    """[2, tasks]: `score` for the uniformly random policy, which is an actor whose weights are all 0."""
+    """[tasks]: `score` for the uniformly random policy, which is an actor whose weights are all 0."""
     size, rng, scores = count_observations(tasks), settings.rng("random policy"), []
     for task in chunks(len(tasks)):
         actors = Stack([size, tasks.n_actions], torch.zeros(len(task), (size + 1) * tasks.n_actions))
         scores.append(score(actors, tasks, task, settings.score_episodes, rng))
-    return np.hstack(scores)
+    return np.hstack(scores)[0]
 
 
 def load(path: str | Path, kinds: Sequence[type[Learner]] = (HMCN,)) -> Learner:
@@ -489,6 +559,7 @@ def load(path: str | Path, kinds: Sequence[type[Learner]] = (HMCN,)) -> Learner:
         learner = kind(n_observations, n_actions, kind.Settings(**saved["settings"]))
     learner.load_state_dict(saved["weights"])
     learner.train_steps, learner.train_seconds = saved["train_steps"], saved["train_seconds"]
+    learner.trained_on, learner.history = saved["trained_on"], saved["history"]
     return learner.requires_grad_(False)
 
 

@@ -1,8 +1,10 @@
-"""Writing files, and reading checkpoints."""
+"""Writing files without losing any, and the file format of checkpoints."""
 
 from __future__ import annotations
 
 import io
+import os
+import shutil
 import tempfile
 import zipfile
 from dataclasses import asdict
@@ -11,36 +13,93 @@ from typing import Any
 
 import torch
 
-from hmcn_parts import require
-
-FORMAT = 1  # of checkpoints and of result files
+FORMAT = 1  # of checkpoints
 
 
 def write(path: str | Path, data: bytes) -> None:
-    """Replace the file at once or not at all, so that a crash never leaves half of one."""
-    path = Path(path).expanduser().resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        Path(folder, "new").write_bytes(data)
-        Path(folder, "new").replace(path)
+    """Replace a regular file at once or not at all, so that a crash never leaves half of one.
+
+    Anything else, such as a FIFO or /dev/stdout, is written through and never replaced.
+    """
+    path = Path(path).expanduser()
+    check_writable(path)
+    number = descriptor(path)
+    if number is not None:
+        with open(number, "wb", closefd=False) as stream:
+            stream.write(data)
+    elif path.exists() and not path.is_file():
+        path.write_bytes(data)
+    else:
+        path = path.resolve()  # a symbolic link stays a link
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            new = Path(folder, "new")
+            new.write_bytes(data)
+            if path.exists():
+                shutil.copymode(path, new)
+            new.replace(path)
+
+
+def check_writable(path: str | Path) -> None:
+    """Raise an OSError that names the cause, if `write` could not write there."""
+    path = Path(path).expanduser()
+    target = Path(os.path.realpath(path))
+    if target.is_symlink():
+        raise OSError(f"cannot write {path}: its symbolic links form a loop")
+    if descriptor(path) is not None and path.exists():
+        return
+    if path.is_dir():
+        raise IsADirectoryError(f"cannot write {path}: it is a folder")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(f"cannot write {path}: it is read-only")
+    if path.is_file() or not path.exists():
+        try:
+            tempfile.TemporaryFile(dir=target.parent).close()
+        except OSError as error:
+            raise OSError(f"cannot write {path}: {error.strerror}") from error
+
+
+def descriptor(path: Path) -> int | None:
+    """Return the open file descriptor that a path such as /dev/stdout stands for, or else None."""
+    if path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve():
+        return int(path.name)
+    if path.is_symlink():
+        return descriptor(path.parent / path.readlink())
+    return None
 
 
 def save(learner: Any, path: str | Path) -> None:
-    facts = {key: getattr(learner, key) for key in ("name", "train_steps", "train_seconds")}
-    shape = int(learner.n_observations), int(learner.n_actions)
-    content = dict(shape=shape, settings=asdict(learner.settings), weights=learner.state_dict())
-    torch.save({"hmcn_format": FORMAT} | facts | content, buffer := io.BytesIO())
+    """Write a checkpoint of any of the four algorithms."""
+    content = {
+        "hmcn_format": FORMAT,
+        "name": learner.name,
+        "shape": (int(learner.n_observations), int(learner.n_actions)),
+        "settings": asdict(learner.settings),
+        "weights": learner.state_dict(),
+        "train_steps": learner.train_steps,
+        "train_seconds": learner.train_seconds,
+        "trained_on": learner.trained_on,
+        "history": learner.history,
+    }
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
     write(path, buffer.getvalue())
 
 
 def read(path: str | Path) -> dict[str, Any]:
-    """Read what `save` wrote. No code in the file is run."""
-    data = io.BytesIO(Path(path).expanduser().read_bytes())
+    """Return the dict that `save` wrote. No code in the file is run."""
+    data = Path(path).expanduser().read_bytes()
     try:
-        require(zipfile.ZipFile(data).testzip() is None, "wrong checksum")  # torch.load does not look
-        data.seek(0)
-        saved = torch.load(data, weights_only=True)
-        version = int(dict(saved)["hmcn_format"])
+        if zipfile.ZipFile(io.BytesIO(data)).testzip():  # torch.load does not look at checksums
+            raise ValueError("wrong checksum")
+        saved = dict(torch.load(io.BytesIO(data), weights_only=True))
+        version = int(saved["hmcn_format"])
     except Exception as error:  # torch raises many kinds
         raise ValueError(f"{path} is cut off, damaged or not an hmcn checkpoint") from error
-    require(version <= FORMAT, f"{path} has format {version}, from a newer hmcn: upgrade to read it")
+    if version > FORMAT:
+        raise ValueError(f"{path} has format {version}, from a newer hmcn: upgrade to read it")
+    # Checkpoints from before 0.2.0 lack these two.
+    saved.setdefault("trained_on", {"seed": saved["settings"]["seed"]})
+    saved.setdefault("history", [])
     return saved

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,7 +17,15 @@ from torch import Tensor, nn
 Array = np.ndarray
 Policy = Callable[[Array], Array]  # observations [N, G, S] -> actions [N, G]
 Judge = Callable[[Tensor], Tensor]  # standard states [N, G, T, S] -> Q of every action [N, G, T, A]
-Progress = Callable[[float], object]  # hears the share of the work that is done
+
+
+class Status(NamedTuple):
+    done: float
+    loss: float | None = None
+    mean_return: float | None = None
+
+
+Progress = Callable[[Status], object]
 
 
 def require(holds: Any, problem: str) -> None:
@@ -29,7 +38,7 @@ def require_bounded(loss: Tensor, whose: str) -> None:
         raise FloatingPointError(f"the {whose} diverged: lower its learning rate")
 
 
-def ignore(done: float) -> None:
+def ignore(status: Status) -> None:
     """The Progress that shows nothing."""
 
 
@@ -338,6 +347,7 @@ class Run:
     terminated: Array  # [len(trials)], the share of scored episodes that ended by a fall or a goal
     actors: Stack  # after the last trial; `actors.module(i)` takes one out
     embeddings: Tensor  # [tasks, embedding], after the last trial
+    trial_returns: Array  # [trials, tasks], what each trial earned
 
     @property
     def scores(self) -> Array:
@@ -353,6 +363,14 @@ def score(actors: Stack, tasks: Any, task: Array, repeats: int, rng: Generator) 
         return np.stack([(policy * tasks.expected_rewards(task)).sum(1), np.ones(len(task))])
     steps = rollout(Episodes(tasks, task, repeats, rng), actors.policy(rng))
     return torch.stack([steps.rewards.double(), steps.terminated]).sum(-1).mean(-1).numpy()
+
+
+def play(actors: Stack, tasks: Any, rng: Generator) -> Any:
+    """Play one episode of each task."""
+    steps = rollout(Episodes(tasks, np.arange(len(tasks)), 1, rng), actors.policy(rng))
+    return SimpleNamespace(
+        **steps._replace(states=steps.states[:, :, :-1])._asdict(), next_states=steps.results
+    )
 
 
 def chunks(n: int) -> list[Array]:
