@@ -7,7 +7,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from hmcn.commands import report
+from hmcn.commands import report, tables
 
 import envs
 import hmcn
@@ -103,7 +103,7 @@ def main() -> None:
     rows += [
         [arms, pulls, f"{even_pulls(arms, pulls):.4f}", ""] for arms, pulls in [(3, 10), (5, 20), (10, 40)]
     ]
-    print(report.table(["arms", "pulls", "even", "optimum"], rows))
+    print(tables.table(["arms", "pulls", "even", "optimum"], rows))
     for height in 0.2, 0.5, 1.0:
         print(f"mountain car at height {height}, by value iteration: {best_car(height):.1f}")
     print(f"one linear controller, on its worst pole: {one_controller_for_all_poles():.1f}")

@@ -20,7 +20,8 @@ import numpy as np
 
 sys.path.insert(0, str(ROOT := Path(__file__).parents[1]))
 
-from hmcn.commands import report
+from hmcn.commands import tables
+from hmcn.commands.results import NAMES
 
 import baselines
 import envs
@@ -82,12 +83,12 @@ def peers() -> None:
         [*key, f"{seconds:.1f}", f"{steps:,}", f"{score:.0f}"]
         for key, (seconds, steps, score) in runs.items()
     ]
-    print(report.table(["PPO: length", "seed", "seconds", "steps", "score"], rows), f"\nmean {peer:.1f} s\n")
+    print(tables.table(["PPO: length", "seed", "seconds", "steps", "score"], rows), f"\nmean {peer:.1f} s\n")
     rows = []
     for name, (seconds, megabytes, output) in ours.items():
         final = [line.split()[1] for line in output.splitlines() if line.split()[0].isdigit()][-1]
         rows.append([name, final, f"{seconds:.1f}", f"{seconds / peer:.2f}", megabytes])
-    print(report.table(["hmcn.py --task", "score", "seconds", "over PPO's mean", "peak MB"], rows), "\n")
+    print(tables.table(["hmcn.py --task", "score", "seconds", "over PPO's mean", "peak MB"], rows), "\n")
 
     from stable_baselines3 import A2C
 
@@ -142,18 +143,18 @@ def show_stages(cases: list[tuple]) -> None:
             label = " ".join(str(x) for x in (*case[:3], *case[4].values()) if x)
             rows.append([label, *fresh_process.submit(stages, *case).result()])
     head = ["", "stage 1, s", "stage 2, s", "scoring, s", "10 x tasks", "10 x trials", "peak MB"]
-    print(report.table(head, rows), "\n", flush=True)
+    print(tables.table(head, rows), "\n", flush=True)
 
 
 def parts() -> None:
     print(f"start-up: {command('hmcn.py --help')[0]:.1f} s")
-    cases: list[tuple] = [(a, t, None, t in envs.TASKS[:2], {}) for a in report.NAMES for t in envs.TASKS]
+    cases: list[tuple] = [(a, t, None, t in envs.TASKS[:2], {}) for a in NAMES for t in envs.TASKS]
     show_stages([*cases, ("hmcn", "cartpole", None, False, {"preset": "paper"})])
 
 
 def sizes() -> None:
     print("100,000 bandits: {:.1f} s, {} MB".format(*command("hmcn.py --task bandit --test-tasks 100000")))
-    show_stages([(algorithm, "bandit", 40, False, {}) for algorithm in report.NAMES])
+    show_stages([(algorithm, "bandit", 40, False, {}) for algorithm in NAMES])
 
 
 def workers() -> None:

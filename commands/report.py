@@ -1,14 +1,14 @@
-"""Result files as Markdown tables, and the paper's report from them. The unit is always the seed."""
+"""The report on the paper's experiments, with the published numbers beside ours.
+
+Each section is a function that returns its paragraphs.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
-import hmcn.stats as stats
 import numpy as np
 
-NAMES = {"ac": "AC", "maml": "MAML", "mc": "Meta-Critic", "hmcn": "HMCN"}
+from .results import NAMES, Result
+from .tables import digits_of, figures, mean_and_interval, score_table, table, welch_tests
 
 # As published by Xu, Cao and Chen (2019), in the order of NAMES. bench/limits.py gives the optima.
 TABLE_3 = {  # (arms, pulls): published scores, exact optimum
@@ -33,92 +33,11 @@ TABLE_7 = {
 FIGURES = {"cartpole": 4, "cartpole-mass": 5, "depth-actor": 6, "depth-meta": 7}
 UPDATES = {"bandit": 20_000, "cartpole": 100_000, "cartpole-mass": 100_000, "mountaincar": 6_000_000}
 BEST_CAR = -60.1
+BANDITS = "bandit-2", "bandit-4", "bandit-6"
 
 
-def table(head: Sequence[Any], rows: Sequence[Sequence[Any]]) -> str:
-    cells = [[str(cell) for cell in row] for row in (head, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
-
-
-def interval(per_seed: np.ndarray) -> tuple[float, float]:
-    return stats.t_interval(per_seed) if len(per_seed) > 1 else (per_seed[0], np.nan)
-
-
-def number(result: dict, x: float) -> str:
-    return f"{x:.{3 if result['task'] == 'bandit' else 1}f}"
-
-
-def cell(result: dict, per_seed: np.ndarray) -> str:
-    mean, half = interval(per_seed)
-    return number(result, mean) + (f" +- {number(result, half)}" if len(per_seed) > 1 else "")
-
-
-def after(result: dict, name: str, trials: int) -> np.ndarray:
-    return np.array(result["results"][name]["scores"])[:, result["trials"].index(trials)]
-
-
-def figures(result: dict, name: str) -> dict[str, np.ndarray]:
-    """For each seed, the mean of its learning curve and its final score."""
-    scores = np.array(result["results"][name]["scores"])
-    return {"curve mean": scores.mean(1), "final": scores[:, -1]}
-
-
-def lines(result: dict) -> dict[str, np.ndarray]:
-    """What `plots.curves` draws."""
-    bands = {name: [interval(x) for x in np.transpose(r["scores"])] for name, r in result["results"].items()}
-    return {
-        NAMES.get(name, name): np.vstack([result["trials"], np.transpose(b)]) for name, b in bands.items()
-    }
-
-
-def welch_tests(result: dict, first: str, alternative: str = "two-sided") -> dict[tuple, stats.TTest]:
-    """Test `first` against each other entry, by (entry, figure). The p-values are Holm's."""
-    tests = {
-        (name, figure): stats.welch_ttest(ours, figures(result, name)[figure], alternative)
-        for name in result["results"]
-        for figure, ours in figures(result, first).items()
-        if name != first
-    }
-    adjusted = stats.holm([test.pvalue for test in tests.values()])
-    return {key: test._replace(pvalue=p) for (key, test), p in zip(tests.items(), adjusted)}
-
-
-def score_table(result: dict) -> str:
-    rows = []
-    for name, runs in result["results"].items():
-        both = figures(result, name)
-        cost = f"{np.mean(runs['train_steps']):,.0f}", f"{np.mean(runs['train_seconds']):.1f}"
-        scores = *(cell(result, x) for x in both.values()), number(result, both["final"].min())
-        rows.append([NAMES.get(name, name), *scores, *cost])
-    rows.append(["random", *[number(result, result["random"])] * 2, "", "", ""])
-    final = f"after {result['trials'][-1]} trials"
-    return table(["", "curve mean", final, "worst seed", "stage 1 steps", "stage 1 seconds"], rows)
-
-
-def comparison(result: dict) -> str:
-    seeds = len(next(iter(result["results"].values()))["seeds"])
-    if seeds == 1:
-        return f"{score_table(result)}\n\nNo interval or test: they need the spread between 2 or more seeds."
-    text = f"{result['task']}: mean and 95% interval over {seeds} seeds\n\n{score_table(result)}\n\n"
-    if "hmcn" not in result["results"] or len(result["results"]) == 1:
-        return text + "No test: it needs HMCN and at least one baseline."
-    rows = []
-    for (name, figure), (t, df, p) in welch_tests(result, "hmcn").items():
-        difference = figures(result, "hmcn")[figure].mean() - figures(result, name)[figure].mean()
-        verdict = "no clear difference" if p >= 0.05 else f"HMCN is {'better' if t > 0 else 'worse'}"
-        numbers = number(result, difference), f"{t:.2f}", f"{df:.1f}", f"{p:.2g}"
-        rows.append([NAMES.get(name, name), figure, *numbers, verdict])
-    head = ["HMCN against", "figure", "difference", "t", "df", "p", "at 5%"]
-    return text + f"Two-sided Welch tests, with Holm's correction\n\n{table(head, rows)}"
-
-
-# --------------------------- The paper's report; each section is paragraphs ---------------------------
-
-
-def paper(results: dict[str, dict], command: str, rough: bool) -> str:
-    """The report on the results of `experiments.paper_plan`."""
+def paper(results: dict[str, Result], command: str, rough: bool) -> str:
+    """Write the report on the results of `paper.plan`."""
     seeds = results["cartpole"]["results"]["hmcn"]["seeds"]
     parts = [
         "# The paper's experiments, rerun",
@@ -128,26 +47,37 @@ def paper(results: dict[str, dict], command: str, rough: bool) -> str:
     ]
     if rough:
         parts += ["**This quick report is rough:** it comes from few seeds and shortened training."]
-    parts += budgets(results) + bandits(results)
-    parts += poles(results, "cartpole") + poles(results, "cartpole-mass") + t_tests(results)
-    parts += depths(results, "depth-actor", "actor") + depths(results, "depth-meta", "meta-critic")
+    parts += budgets(results)
+    parts += bandits(results)
+    parts += poles(results, "cartpole")
+    parts += poles(results, "cartpole-mass")
+    parts += t_tests(results)
+    parts += depths(results, "depth-actor", "actor")
+    parts += depths(results, "depth-meta", "meta-critic")
     return "\n\n".join(parts) + "\n"
 
 
-def budgets(results: dict[str, dict]) -> list[str]:
+def budgets(results: dict[str, Result]) -> list[str]:
     rows = []
-    for name in "bandit-2", "bandit-4", "bandit-6", *FIGURES:
-        ours, theirs = results[name]["config"]["updates"], UPDATES[results[name]["task"]]
+    for name in *BANDITS, *FIGURES:
+        ours = results[name]["config"]["updates"]
+        theirs = UPDATES[results[name]["task"]]
         rows.append([name, f"{ours:,} ({theirs:,})", f"{ours / theirs:.2%}"])
-    return ["## Budgets", table(["", "updates of HMCN and Meta-Critic", "share of the paper's"], rows)]
+    head = ["", "updates of HMCN and Meta-Critic", "share of the paper's"]
+    return ["## Budgets", table(head, rows)]
 
 
-def bandits(results: dict[str, dict]) -> list[str]:
+def bandits(results: dict[str, Result]) -> list[str]:
     rows = []
     for (arms, pulls), (published, best) in TABLE_3.items():
         result = results[f"bandit-{arms}"]
-        ours = [f"{cell(result, after(result, n, pulls))} ({x:.2f})" for n, x in zip(NAMES, published)]
-        rows.append([arms, pulls, number(result, result["random"]), *ours, best])
+        column = result["trials"].index(pulls)
+        row = [arms, pulls, f"{result['random']:.3f}"]
+        for name, theirs in zip(NAMES, published):
+            scores = np.array(result["results"][name]["scores"])
+            ours = mean_and_interval(scores[:, column], 3)
+            row.append(f"{ours} ({theirs:.2f})")
+        rows.append([*row, best])
     return [
         "## Table 3: bandits",
         table(["arms", "pulls", "random", *NAMES.values(), "optimum"], rows),
@@ -156,43 +86,62 @@ def bandits(results: dict[str, dict]) -> list[str]:
     ]
 
 
-def poles(results: dict[str, dict], task: str) -> list[str]:
-    (table_number, random, *published), result, longer = POLES[task], results[task], results[f"{task}-ac"]
+def poles(results: dict[str, Result], task: str) -> list[str]:
+    table_number, random, scores, deviations = POLES[task]
+    result = results[task]
+    digits = digits_of(result)
     rows: list[list] = []
-    for name, score, spread in zip(NAMES, *published):
+    for name, score, deviation in zip(NAMES, scores, deviations):
         curve, final = figures(result, name).values()
-        ours = cell(result, curve), f"{cell(result, final)} ({score})", f"{final.std(ddof=1):.1f} ({spread})"
-        rows.append([NAMES[name], *ours, f"{np.mean(result['results'][name]['train_steps']):,.0f}"])
-    late = cell(longer, figures(longer, "AC, longer")["final"])
-    rows += [
-        [f"AC, {longer['trials'][-1]} episodes, {longer['config']['test_tasks']} tasks", "", late, "", 0],
-        ["random", "", f"{result['random']:.1f} ({random})", "", ""],
-        ["best possible", "", 200, "", ""],
-    ]
+        steps = np.mean(result["results"][name]["train_steps"])
+        row = [
+            NAMES[name],
+            mean_and_interval(curve, digits),
+            f"{mean_and_interval(final, digits)} ({score})",
+            f"{final.std(ddof=1):.1f} ({deviation})",
+            f"{steps:,.0f}",
+        ]
+        rows.append(row)
+
+    longer = results[f"{task}-ac"]
+    label = f"AC, {longer['trials'][-1]} episodes, {longer['config']['test_tasks']} tasks"
+    final = figures(longer, "AC, longer")["final"]
+    rows.append([label, "", mean_and_interval(final, digits), "", 0])
+    rows.append(["random", "", f"{result['random']:.1f} ({random})", "", ""])
+    rows.append(["best possible", "", 200, "", ""])
     head = ["", "curve mean", f"after {result['trials'][-1]} episodes", "SD over seeds", "stage 1 steps"]
-    title = f"## Table {table_number} and Figure {FIGURES[task]}: `{task}`"
-    return [title, table(head, rows), f"![Learning curves on {task}](figure-{FIGURES[task]}.png)"]
+    return [
+        f"## Table {table_number} and Figure {FIGURES[task]}: `{task}`",
+        table(head, rows),
+        f"![Learning curves on {task}](figure-{FIGURES[task]}.png)",
+    ]
 
 
-def t_tests(results: dict[str, dict]) -> list[str]:
+def t_tests(results: dict[str, Result]) -> list[str]:
     rows = []
-    for task in *POLES, "bandit-2", "bandit-4", "bandit-6":
+    for task in *POLES, *BANDITS:
         tests = welch_tests(results[task], "hmcn", "greater")
         for name in "ac", "maml", "mc":
-            curve, final = (f"{tests[name, figure].pvalue:.2g}" for figure in ("curve mean", "final"))
-            published = f" ({TABLE_7[task][name]:.2e})" if task in TABLE_7 else ""
-            rows.append([task, f"HMCN > {NAMES[name]}", curve, final + published])
-    method = "One-sided Welch tests over seeds, with Holm's correction for the six tests of each task."
-    return ["## Table 7: t-tests", method, table(["task", "claim", "p, curve mean", "p, final score"], rows)]
+            curve = f"{tests[name, 'curve mean'].pvalue:.2g}"
+            final = f"{tests[name, 'final'].pvalue:.2g}"
+            if task in TABLE_7:
+                final += f" ({TABLE_7[task][name]:.2e})"
+            rows.append([task, f"HMCN > {NAMES[name]}", curve, final])
+    return [
+        "## Table 7: t-tests",
+        "One-sided Welch tests over seeds, with Holm's correction for the six tests of each task.",
+        table(["task", "claim", "p, curve mean", "p, final score"], rows),
+    ]
 
 
-def depths(results: dict[str, dict], name: str, net: str) -> list[str]:
+def depths(results: dict[str, Result], name: str, net: str) -> list[str]:
     tests = welch_tests(results[name], "depth 3", "greater")
+    rows = [[*key, f"{test.pvalue:.2g}"] for key, test in tests.items()]
     return [
         f"## Figure {FIGURES[name]}: hidden layers of the {net}",
         f"Mountain car at height 0.5. The best possible is {BEST_CAR}; the paper gives no numbers.",
         score_table(results[name]),
         "One-sided Welch tests of depth 3 against the others, with Holm's correction for the four:",
-        table(["depth 3 >", "figure", "p"], [[*key, f"{test.pvalue:.2g}"] for key, test in tests.items()]),
+        table(["depth 3 >", "figure", "p"], rows),
         f"![Learning curves by depth](figure-{FIGURES[name]}.png)",
     ]

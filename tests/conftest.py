@@ -1,18 +1,24 @@
-"""Commands run in this process."""
+"""Commands that run in this process."""
 
+import shlex
 import sys
 
 import pytest
+from hmcn.commands import single
+
+from hmcn import experiments
 
 
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
-    """Run a module's command in a scratch folder, and return what it printed."""
+    """Run a line such as "hmcn --task bandit" in a scratch folder, and return what it printed."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("MPLBACKEND", "agg")
 
-    def run(module, line):
-        monkeypatch.setattr(sys, "argv", ["command", *line.split()])
-        module.main()
+    def run(line):
+        monkeypatch.setattr(sys, "argv", shlex.split(line))
+        {"hmcn": single, "experiments": experiments}[sys.argv[0]].main()
         return capsys.readouterr().out
 
     return run

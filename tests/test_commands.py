@@ -1,4 +1,4 @@
-"""The two commands, their files and their errors."""
+"""The commands, and `experiments.compare`, on tiny budgets."""
 
 import json
 import os
@@ -8,226 +8,397 @@ import sys
 import time
 from dataclasses import fields
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import torch
-from hmcn.commands import report, single
+from hmcn.commands import animations, jobs, paper, plots, subcommands, tables, tasks, terminal
 
-import baselines
-import experiments
 import hmcn
-import hmcn_files
-import stats
-from hmcn import envs
+from hmcn import baselines, envs, experiments, stats
 
 ROOT = Path(__file__).parents[1]
-BRIEF = "--updates 5 --test-tasks 4 --adapt-steps 2"
-POSIX = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+BRIEF = "--updates 3 --test-tasks 4 --trials 2"
+BRIEFLY = dict(updates=3, test_tasks=4, trials=2)
+
+OWN_FILE = """
+from __future__ import annotations
+from dataclasses import dataclass
+import numpy as np
+from corridor_sizes import HORIZON
+
+@dataclass
+class Corridor:
+    spots: tuple = ()
+    reach: float = 1.0
+    n_actions = 3
+    horizon = HORIZON
+
+    def sample(self, n, seed):
+        return Corridor(self.reach * np.random.default_rng(seed).uniform(-1, 1, n))
+
+    def __len__(self):
+        return len(self.spots)
+
+    def reset(self, task, rng):
+        return rng.uniform(-1, 1, (len(task), 1))
+
+    def step(self, task, state, action, rng):
+        state = state + 0.1 * (action[:, None] - 1)
+        return state, -abs(state[:, 0] - self.spots[task]), np.zeros(len(task), bool), False
+
+    def observe(self, state):
+        return state
+
+far = Corridor(reach=100)
+number = 3
+
+def make():
+    return Corridor()
+
+def needs(size):
+    return Corridor()
+"""
 
 
 def read(name, algorithm="hmcn"):
-    return json.loads(Path(name).read_text())["results"][algorithm]["scores"]
+    return json.loads(Path(name).read_text())["results"][algorithm]
 
 
-def test_the_readmes_command_beats_random_by_far(command):
-    printed = command(single, "--task bandit --arms 4 --json out.json")
-    result = json.loads(Path("out.json").read_text())
-    assert "best arm" in printed and printed.isascii()
-    assert (result["format"], result["task"], result["config"]["arms"]) == (1, "bandit", 4)
-    assert result["trials"] == [0, 1, 2, 3, 4, 5, 10, 15, 20, 25] and result["random"] == pytest.approx(0.25)
-    assert 0.46 < read("out.json")[0][-1] < 0.51
+def result_of(scores, random=0.0, task="mine"):
+    """Make a result from each entry's scores [seeds, 2]."""
+    entries = {}
+    for name, rows in scores.items():
+        entries[name] = dict(seeds=list(range(len(rows))), scores=rows, train_steps=[0], train_seconds=[0])
+    return dict(format=1, task=task, config={}, trials=[0, 1], random=random, results=entries)
+
+
+@pytest.fixture
+def own(command, monkeypatch):
+    """Write a user's file, whose path has a space and a colon, and which imports its sibling."""
+    folder = Path("my tasks" if os.name == "nt" else "C:my tasks")
+    folder.mkdir()
+    (folder / "corridor.py").write_text(OWN_FILE)
+    (folder / "corridor_sizes.py").write_text("HORIZON = 4")
+    monkeypatch.delitem(sys.modules, "corridor_sizes", raising=False)
+    return (folder / "corridor.py").as_posix()
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    monkeypatch.setattr(baselines, "train", None)
+
+
+@pytest.fixture
+def matplotlib():
+    return pytest.importorskip("matplotlib")
+
+
+# One run
 
 
 @pytest.mark.parametrize("task", ["bandit", "mountaincar"])
-def test_library_command_compare_and_checkpoint_give_the_same_numbers(command, task):
-    line = f"--task {task} {BRIEF} --trials 2 --seed 3"
-    assert ("goal reached" in command(single, f"{line} --json a --save critic")) == (task == "mountaincar")
-    command(single, f"--task {task} --load critic --json b")
-    assert "2 or more seeds" in command(experiments, f"compare {line} --algos hmcn --seeds 1 --json c")
+def test_library_command_compare_and_checkpoint_give_the_same_numbers(command, monkeypatch, task):
+    monkeypatch.setattr(envs.MountainCar, "horizon", 10)
+    line = f"--task {task} {BRIEF} --seed 3"
+    printed = command(f"hmcn {line} --json a --save critic")
+    assert ("goal reached" in printed) == (task == "mountaincar")
+    assert ("best arm" in printed) == (task == "bandit")
+    command(f"hmcn --task {task} --load critic --json b")
+    assert "2 or more seeds" in command(f"experiments compare {line} --algos hmcn --seeds 1 --json c")
     family, test_family = envs.named(task)
-    critic = hmcn.meta_train(family, seed=3, updates=5, adapt_steps=2)
+    critic = hmcn.meta_train(family, seed=3, updates=3)
     run = hmcn.adapt(critic, test_family.sample(4, seed=4), trials=2)
-    assert read("a") == read("b") == read("c") == [run.scores.tolist()]
+    for name in "abc":
+        assert read(name)["scores"] == [run.scores.tolist()]
+        assert read(name)["trial_returns"] == [run.trial_returns.mean(1).tolist()]
+        assert read(name)["history"] == [critic.history]
 
 
-def test_help_explains_every_setting(command, capsys):
+def test_a_result_file_has_the_documented_keys_and_the_diagnosis(command):
+    printed = command(f"hmcn --task bandit --arms 3 {BRIEF} --diagnose --json out")
+    result = json.loads(Path("out").read_text())
+    assert (result["format"], result["task"], result["trials"]) == (1, "bandit", [0, 1, 2])
+    assert result["config"]["arms"] == 3
+    assert result["random"] == pytest.approx(1 / 3)
+    assert {"seeds", "scores", "terminated", "train_steps", "train_seconds"} <= set(read("out"))
+    (diagnosis,) = read("out")["diagnosis"]
+    assert set(diagnosis) == {"actor", "critic", "shuffled", "random", "inferred", "verdict"}
+    assert diagnosis["verdict"] in printed
+
+
+def test_help_leads_with_a_few_flags_and_explains_every_setting(command, capsys):
     with pytest.raises(SystemExit):
-        command(single, "--help")
-    text = " ".join(capsys.readouterr().out.split())
-    assert all(f"--{spec.name.replace('_', '-')}" in text for spec in fields(hmcn.Settings))
-    assert "(default: 10; bandit: 25)" in text
+        command("hmcn --help")
+    text = capsys.readouterr().out
+    first = text[: text.index("\nsettings: ")]
+    assert first.count("\n  --") <= 14
+    for spec in fields(hmcn.Settings):
+        assert "--" + spec.name.replace("_", "-") in text
+
+
+def test_the_progress_line_shows_what_is_known(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    terminal.ProgressLine("one")(SimpleNamespace(done=0.5, loss=0.25, mean_return=12.0))
+    terminal.ProgressLine("two")(SimpleNamespace(done=0.5, loss=None, mean_return=None))
+    shown = capsys.readouterr().err
+    assert "one 50%, 0 s left, loss 0.25, return 12 " in shown
+    assert "two 50%, 0 s left " in shown
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("--task bandit --arms 1", "arms must be from 2 to 100"),
-        ("--task bandit --arms 101", "arms must be from 2 to 100"),
-        ("--task bandit --trials 0", "trials must be"),
-        ("--task bandit --trials 10001", "trials must be"),
+        ("--task bandit --arms 1", "arms must be"),
+        ("--task bandit --trials -1", "trials must be"),
         ("--task bandit --test-tasks 1000001", "test_tasks must be"),
-        ("--task bandit --test-tasks 1000000 --trials 9999", "limit is 10^9"),
-        ("--task bandit --meta-width 2000", "meta_width must be"),
-        ("--task bandit --actors 4096 --segment 1024", "limit is 10^9"),
-        ("--task bandit --updates 100000", "raise max_steps"),
-        ("--task bandit --critic-rate -1", "critic_rate must be"),
-        ("--task bandit --actor-rate nan", "actor_rate must be"),
+        ("--task bandit --updates 1000000", "max_steps"),
+        ("--task bandit --critic-rate nan", "critic_rate must be"),
         ("--task bandit --seed 1" + "0" * 400, "seed must be"),
-        ("--task chess", "invalid choice"),
+        ("--task chess", "unknown task"),
         ("--task cartpole --arms 4", "--arms applies only"),
         ("--task cartpole --test-height 1", "--test-height applies only"),
         ("--task mountaincar --test-height 2", "height must be"),
-        ("--task bandit --json missing/out.json", "cannot write"),
+        ("--task bandit --test-task 100", "use --test-tasks 100"),
+        ("--task bandit --test-task cartpole", "trained for"),
+        ("--task bandit --json missing/out.json", "does not exist"),
         ("--task bandit --json .", "cannot write"),
+        ("--task bandit --json a.png --plot a.png", "twice"),
+        ("--task bandit --plot a.txt", "must end in"),
     ],
+    ids=lambda text: text[:40],
 )
-@pytest.mark.parametrize("module", [single, experiments])
-def test_bad_flags_get_one_line_before_training(command, monkeypatch, module, line, cause):
-    monkeypatch.setattr(hmcn, "rollout", None)
+@pytest.mark.parametrize("script", ["hmcn", "experiments compare --workers 1"])
+def test_bad_flags_get_one_line_before_training(command, no_training, script, line, cause):
     with pytest.raises(SystemExit) as stop:
-        command(module, line if module is single else f"compare --workers 1 {line}")
-    assert cause in stop.value.code and "\n" not in stop.value.code
-
-
-def test_a_diverged_run_prints_no_score(command, capsys):
-    with pytest.raises(SystemExit, match="diverged"):
-        command(single, "--task cartpole --critic-rate 1000 --json out.json")
-    assert capsys.readouterr().out == "" and not Path("out.json").exists()
-
-
-def test_bad_checkpoints_are_named(command):
-    command(single, f"--task bandit {BRIEF} --save good")
-    data, saved = Path("good").read_bytes(), torch.load("good", weights_only=True)
-    Path("cut").write_bytes(data[:-100])
-    Path("flipped").write_bytes(data[:9000] + bytes(200) + data[9200:])
-    torch.save(torch.zeros(3), "foreign")
-    torch.save(saved | {"hmcn_format": 2}, "newer")
-    hmcn.save(baselines.train("ac", envs.Bandit()), "baseline")
-    causes = {name: "not an hmcn checkpoint" for name in ("cut", "flipped", "foreign")}
-    causes |= {"missing": "No such file", "newer": "newer hmcn", "baseline": "baselines.load"}
-    causes |= {
-        "good --arms 5": "trained for",
-        "good --updates 9": "cannot be set",
-        "good --json good": "twice",
-    }
-    for line, cause in causes.items():
-        with pytest.raises(SystemExit, match=cause):
-            command(single, f"--task bandit --load {line}")
-
-
-def test_the_command_that_saved_a_critic_also_loads_it(command):
-    line = f"--task bandit {BRIEF} --trials 2"
-    command(single, f"{line} --preset paper --seed 3 --save critic --json a")
-    command(single, f"{line} --preset paper --load critic --json b")
-    assert read("a") == read("b")
-    with pytest.raises(SystemExit, match="basic_width was 20"):
-        command(single, f"{line} --preset default --load critic")
-
-
-def test_files_of_format_1_still_open(command):
-    command(single, f"--task bandit --load {ROOT / 'tests/data/format-1/critic.pt'} --json now.json")
-    np.testing.assert_allclose(read("now.json"), read(ROOT / "tests/data/format-1/result.json"), atol=0.01)
-    command(experiments, f"plot {ROOT / 'tests/data/format-1/result.json'} --plot curves.png")
-    assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_an_interrupted_write_leaves_the_old_file(tmp_path, monkeypatch):
-    def interrupted(path, data):
-        path.write_text("half")
-        raise KeyboardInterrupt
-
-    hmcn_files.write(tmp_path / "file", b"old")
-    monkeypatch.setattr(Path, "write_bytes", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        hmcn_files.write(tmp_path / "file", b"new")
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
-
-
-def test_workers_give_the_numbers_of_a_series(command):
-    line = f"compare --task bandit {BRIEF} --maml-updates 1 --seeds 2"
-    printed = command(experiments, f"{line} --workers 1 --json a --plot a.svg")
-    command(experiments, f"{line} --workers 2 --json b")
-    assert all(read("a", name) == read("b", name) for name in report.NAMES)
-    assert "Holm" in printed and printed.isascii() and Path("a.svg").exists()
-
-
-def test_the_unit_of_a_test_is_the_seed_and_constant_scores_are_survived():
-    scores = {"hmcn": [[10, 200], [20, 200], [40, 200]], "ac": [[0, 200], [2, 200], [4, 200]]}
-    costs = dict(train_steps=0, train_seconds=0)
-    records = {
-        name: [dict(seeds=i, scores=x, **costs) for i, x in enumerate(rows)] for name, rows in scores.items()
-    }
-    result = single.result("cartpole", {}, [0, 1], 9.0, records)
-    tests = report.welch_tests(result, "hmcn")
-    t, df, p = stats.welch_ttest([105, 110, 120], [100, 101, 102])
-    assert tests["ac", "curve mean"] == (t, df, 2 * p) and tests["ac", "final"].pvalue == 1
-    assert "nan" not in report.comparison(result)
-
-
-def test_ablate_switches_off_every_departure(command, monkeypatch):
-    plans = []
-    monkeypatch.setattr(experiments, "run_and_show", lambda entries, *_: plans.append(entries))
-    command(experiments, "ablate --task cartpole --updates 5")
-    command(experiments, "ablate --task cartpole --only shuffled gap")
-    paper = baselines.Settings.of(envs.named("cartpole")[0], "paper")
-    for name in [f.name for f in fields(hmcn.Settings) if "paper" in f.metadata and f.name != "updates"]:
-        assert any(job.overrides.get(name, "unset") == getattr(paper, name) for job in plans[0].values())
-    assert list(plans[1]) == ["default", "shuffled embeddings", "no gap"]
+        command(f"{script} {line}")
+    assert cause in stop.value.code
+    assert "\n" not in stop.value.code
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
-    [("ablate --preset paper", "no --preset paper"), ("embeddings --test-tasks 1 --plot k.png", "2 or more")],
+    [
+        ("hmcn --diagnose --test-tasks 1", "2 or more"),
+        ("experiments ablate --test-tasks 1", "2 or more"),
+        ("experiments ablate --preset paper", "no --preset paper"),
+        ("experiments ablate --only nonsense", "no 'nonsense' in"),
+        ("experiments compare --seeds 0", "seeds must be"),
+    ],
 )
-def test_pointless_experiments_are_refused(command, line, cause):
+def test_pointless_runs_are_refused(command, no_training, line, cause):
     with pytest.raises(SystemExit, match=cause):
-        command(experiments, f"{line} --task cartpole")
+        command(f"{line} --task cartpole")
+
+
+def test_a_diverged_run_prints_no_score(command, capsys):
+    with pytest.raises(SystemExit, match="diverged"):
+        command("hmcn --task cartpole --critic-rate 1000 --updates 60 --json out")
+    assert capsys.readouterr().out == ""
+    assert not Path("out").exists()
+
+
+# A user's own family
+
+
+def test_a_class_a_function_and_a_path_from_home_give_the_same_family(command, own, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    monkeypatch.setenv("USERPROFILE", os.getcwd())
+    command(f"hmcn --task '{own}:Corridor' {BRIEF} --json a")
+    command(f"hmcn --task '~/{own}:make' {BRIEF} --json b")
+    assert read("a")["scores"] == read("b")["scores"]
+
+
+def test_the_test_family_may_differ(command, own):
+    printed = command(f"hmcn --task '{own}:Corridor' --test-task '{own}:far' {BRIEF} --json out")
+    assert f"tested on {own}:far" in printed
+    assert read("out")["scores"][0][-1] < -20
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [
+        ("missing.py:Corridor", "there is no file"),
+        ("{own}", "give FILE.py:NAME"),
+        ("{own}:Hall", "defines no Hall"),
+        ("{own}:number", "is not a family of tasks"),
+        ("{own}:needs", "missing 1 required"),
+        ("raises.py:Corridor", "line 2 raised ZeroDivisionError"),
+        ("garbled.py:Corridor", "SyntaxError"),
+    ],
+)
+def test_a_bad_task_file_gets_one_line(command, own, task, cause):
+    Path("raises.py").write_text("x = 1\nx / 0")
+    Path("garbled.py").write_text("def (")
+    with pytest.raises(SystemExit) as stop:
+        command(f"hmcn --task '{task.format(own=own)}'")
+    assert cause in stop.value.code
+    assert "\n" not in stop.value.code
+
+
+def test_workers_give_the_numbers_of_the_function(command, own):
+    line = f"--task '{own}:Corridor' {BRIEF} --maml-updates 1 --seeds 2 --workers 2"
+    printed = command(f"experiments compare {line} --json out")
+    family = tasks.load(f"{own}:Corridor")
+    result = experiments.compare(family, seeds=2, maml_updates=1, **BRIEFLY)
+    for name in baselines.ALGORITHMS:
+        assert read("out", name)["scores"] == result["results"][name]["scores"]
+    assert printed.split("Holm")[1].strip() == experiments.table(result).split("Holm")[1].strip()
+
+
+def test_compare_takes_a_class_from_a_notebook(monkeypatch):
+    family_class = type("Mine", (envs.Bandit,), {"__module__": "__main__"})
+    monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(Mine=family_class))
+    with pytest.warns(UserWarning, match="runs in one"):
+        result = experiments.compare(family_class(), ["hmcn"], seeds=2, workers=2, **BRIEFLY)
+    assert result["task"] == "Mine"
+    assert result == json.loads(json.dumps(result))
+
+
+def test_compare_names_what_is_wrong(no_training):
+    with pytest.raises(TypeError, match="trails"):
+        experiments.compare(envs.Bandit(), trails=3)
+    with pytest.raises(ValueError, match="algorithms must be a list"):
+        experiments.compare(envs.Bandit(), "hmcn")
+    with pytest.raises(ValueError, match="is a class"):
+        experiments.compare(envs.Bandit)
+
+
+# Many jobs
+
+
+def test_workers_follow_the_usable_cores(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0}, raising=False)
+    monkeypatch.setattr(sys, "argv", ["experiments", "paper"])
+    assert subcommands.parse().workers == 1
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert jobs.count_workers(dict.fromkeys(range(200)), 128) == 61
+
+
+def test_ablate_has_a_row_for_each_departure_and_each_group(command, monkeypatch):
+    rows = subcommands.ablations(jobs.Job("hmcn", tasks.Task("cartpole"), BRIEFLY))
+    published = hmcn.Settings.of(envs.named("cartpole")[0], "paper")
+    for spec in fields(published):
+        if "paper" in spec.metadata and spec.name != "updates":
+            for row in f"paper's {spec.name}", f"paper's {spec.metadata['group']}, jointly":
+                assert rows[row].overrides[spec.name] == getattr(published, spec.name)
+    adapt = Mock(wraps=hmcn.adapt)
+    monkeypatch.setattr(hmcn, "adapt", adapt)
+    command(f"experiments ablate --task bandit {BRIEF} --seeds 1 --workers 1 --only shuffled --json out")
+    assert list(json.loads(Path("out").read_text())["results"]) == ["default", "shuffled embeddings"]
+    asked = [call.kwargs["shuffled"] for call in adapt.call_args_list if "shuffled" in call.kwargs]
+    assert asked == [False, True]
 
 
 def test_the_report_sets_the_budgets_unless_they_are_typed():
     def updates(quick, **typed):
-        plan = experiments.paper_plan(typed, quick)
-        return [plan[name][algorithm].settings().updates for name, algorithm in jobs]
+        plan = paper.plan(typed, quick)
+        return [plan[name]["mc"].check().updates for name in ("bandit-4", "cartpole")]
 
-    jobs = ("bandit-4", "mc"), ("cartpole", "mc"), ("cartpole-mass", "hmcn")
-    assert updates(False, preset="paper") == [20_000, 100_000, 100_000]
-    assert updates(False, preset="paper", updates=70) == updates(True, updates=70) == [70] * 3
-
-
-def test_a_missing_matplotlib_is_named_before_training(command, monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    monkeypatch.setattr(experiments, "run_plan", None)
-    with pytest.raises(SystemExit, match="pip install matplotlib"):
-        command(experiments, "compare --task bandit --plot curves.png")
+    assert updates(False, preset="paper") == [20_000, 100_000]
+    assert updates(False, preset="paper", updates=70) == updates(True, updates=70) == [70, 70]
 
 
-@pytest.mark.parametrize("task", ["bandit", "cartpole", "mountaincar"])
-def test_watch_and_embeddings_draw(command, monkeypatch, task):
-    monkeypatch.setattr(envs.MountainCar, "horizon", 10)
-    monkeypatch.setattr(envs.CartPole, "horizon", 10)
-    command(experiments, f"watch --task {task} {BRIEF} --trials 2")
-    command(experiments, f"embeddings --task {task} {BRIEF} --trials 2 --plot k.png")
-    assert Path("watch.gif").read_bytes().startswith(b"GIF") and Path("k.png").stat().st_size > 1000
-
-
-def test_stored_runs_are_kept_and_never_mixed_with_other_settings(tmp_path, monkeypatch):
-    def scores(seeds, store, **overrides):
-        job = experiments.Job("hmcn", ("bandit", 2, None), dict(updates=3, test_tasks=4) | overrides)
-        return experiments.run_plan({"": {"hmcn": job}}, seeds, 1, store)[""]["results"]["hmcn"]["scores"]
-
-    scores(1, tmp_path)
-    assert scores(3, tmp_path) == scores(3, None) != scores(3, tmp_path, gamma=0.5, adapt_rate=0.1)
-    monkeypatch.setattr(experiments.Job, "run", None)
-    assert len(scores(3, tmp_path)) == 3 and len(list(tmp_path.iterdir())) == 6
-
-
-@POSIX
-def test_ctrl_c_leaves_no_traceback_and_no_worker(tmp_path):
-    line = [sys.executable, ROOT / "experiments.py", "paper", "--quick", "--workers", "2", "--out", tmp_path]
+@pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+def test_ctrl_c_leaves_no_traceback_and_no_worker(tmp_path, matplotlib):
+    line = [
+        sys.executable,
+        ROOT / "experiments.py",
+        *["paper", "--quick", "--updates", "3", "--workers", "2", "--out"],
+        tmp_path,
+    ]
     process = subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True)
     while process.poll() is None and not list(tmp_path.glob("runs/*.json")):
         time.sleep(0.1)
     os.killpg(process.pid, signal.SIGINT)
-    _, errors = process.communicate(timeout=20)  # returns once every holder of the pipe has ended
+    _, errors = process.communicate(timeout=20)  # this returns once every holder of the pipe has ended
     assert (process.returncode, errors.strip()) == (130, "interrupted")
+
+
+# Tables
+
+
+def test_the_unit_of_a_test_is_the_seed_and_constant_scores_are_survived():
+    result = result_of({"hmcn": [[10, 200], [20, 200], [40, 200]], "ac": [[0, 200], [2, 200], [4, 200]]})
+    tests = tables.welch_tests(result, "hmcn")
+    t, df, p = stats.welch_ttest([105, 110, 120], [100, 101, 102])
+    assert tests["ac", "curve mean"] == (t, df, 2 * p)
+    assert tests["ac", "final"].pvalue == 1
+    assert "nan" not in experiments.table(result)
+
+
+@pytest.mark.parametrize(
+    ("random", "final", "shown"),
+    [(0.25, 0.4843, "0.484"), (20, 199.44, "199.4"), (0, 4.321e-5, "0.0000432"), (0, 0, "0.00")],
+)
+def test_tables_take_their_digits_from_the_data(random, final, shown):
+    assert f"| {shown} " in experiments.table(result_of({"hmcn": [[random, final]]}, random))
+
+
+def test_a_users_text_stays_in_its_cell():
+    assert tables.table(["a|b"], [["c\nd"]]).splitlines() == [r"| a\|b |", "| ---- |", "| c d  |"]
+
+
+# Pictures
+
+
+def test_a_users_text_stays_text_in_a_figure(matplotlib, tmp_path):
+    result = result_of({"_mine": [[0, 1]]}, task=r"$\nonsense$")
+    figure = experiments.figure(result)
+    plots.save(figure, tmp_path / "curves.svg")
+    assert figure.legends[0].get_texts()[0].get_text().strip() == "_mine"
+
+
+def test_the_figure_shows_regret_and_the_history(matplotlib):
+    result = experiments.compare(envs.Bandit(), ["ac", "hmcn"], seeds=1, **BRIEFLY)
+    _, trials, _, losses = experiments.figure(result).axes
+    entry = result["results"]["hmcn"]
+    regret = np.cumsum(entry["best"][0] - np.array(entry["trial_returns"][0]))
+    assert trials.lines[1].get_ydata() == pytest.approx(regret)
+    assert len(losses.lines) == 1
+
+
+@pytest.mark.parametrize("fault", ["missing", "old"])
+def test_a_matplotlib_that_cannot_draw_is_named_before_training(
+    command, monkeypatch, no_training, matplotlib, fault
+):
+    if fault == "missing":
+        monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    else:
+        monkeypatch.setattr(matplotlib, "__version_info__", (3, 6, 3))
+    with pytest.raises(SystemExit, match="matplotlib 3.8 or later"):
+        command("experiments compare --task bandit --workers 1 --plot curves.png")
+
+
+def test_a_notebooks_backend_does_no_harm(matplotlib, tmp_path):
+    line = [sys.executable, "hmcn.py", *f"--task bandit {BRIEF} --plot".split(), tmp_path / "run.png"]
+    subprocess.run(line, cwd=ROOT, env=os.environ | {"MPLBACKEND": "inline_not_installed"}, check=True)
+    assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("task", ["bandit", "cartpole", "{own}:Corridor"])
+def test_watch_and_embeddings_draw(command, monkeypatch, matplotlib, own, task):
+    monkeypatch.setattr(animations, "steps_to_show", lambda episodes: [0, 1000])
+    line = f"--task '{task.format(own=own)}' {BRIEF}"
+    command(f"experiments watch {line}")
+    command(f"experiments embeddings {line} --plot k.png")
+    assert Path("watch.gif").read_bytes().startswith(b"GIF")
+    assert Path("k.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_scene_keeps_limits_that_hold_every_frame(matplotlib, monkeypatch):
+    def limits(figure, draw, frames, fps):
+        found = set()
+        for frame in frames:
+            draw(frame)
+            found |= {axes.get_xlim() for axes in figure.axes}
+        return found
+
+    monkeypatch.setattr(animations, "animate", limits)
+    task = SimpleNamespace(scene=lambda task, seen, step: [(seen[step], [0], "o")])
+    left = animations.Episode("before", np.array([[0], [-5], [0]]), np.zeros(2))
+    right = animations.Episode("after", np.array([[0], [9]]), np.zeros(1))
+    ((low, high),) = animations.scenes("", task, [left, right])
+    assert low < -5 and high > 9

@@ -1,43 +1,57 @@
-"""The code, commands and links in the docs."""
+"""The code, the commands and the links in the docs."""
 
 import re
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from hmcn.commands import single
+from hmcn.commands import animations, jobs
 
-import experiments
 import hmcn
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BRIEF = ["--task", "bandit", "--updates", "3", "--test-tasks", "4"]
+TINY = dict(updates=2, maml_updates=1, test_tasks=3, adapt_steps=1, score_episodes=1)
 
 
 def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_in_the_docs_runs_on_a_tiny_budget(page, command, monkeypatch):
-    def tiny(cls, family, preset="default", **overrides):
-        less = dict(updates=2, maml_updates=1, adapt_steps=1, score_episodes=1, test_tasks=3)
-        return full(
-            cls, family, preset, **overrides | {f.name: less[f.name] for f in fields(cls) if f.name in less}
-        )
+@pytest.fixture
+def tiny_budgets(monkeypatch):
+    """Cut the training, the seeds and the frames of whatever the docs ask for."""
+    settings_of = hmcn.Settings.of.__func__
+    run_plan = jobs.run_plan
 
-    full, run_plan = hmcn.Settings.of.__func__, experiments.run_plan
+    def tiny(cls, family, preset="default", **overrides):
+        less = {spec.name: TINY[spec.name] for spec in fields(cls) if spec.name in TINY}
+        return settings_of(cls, family, preset, **overrides | less)
+
     monkeypatch.setattr(hmcn.Settings, "of", classmethod(tiny))
-    monkeypatch.setattr(experiments, "run_plan", lambda plan, _, __, *store: run_plan(plan, 2, 1, *store))
-    for family in experiments.envs.CartPole, experiments.envs.MountainCar:
+    monkeypatch.setattr(jobs, "run_plan", lambda plan, seeds, workers, *store: run_plan(plan, 2, 1, *store))
+    monkeypatch.setattr(animations, "steps_to_show", lambda episodes: [0, 1])
+    for family in hmcn.envs.CartPole, hmcn.envs.MountainCar:
         monkeypatch.setattr(family, "horizon", 5)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs_on_a_tiny_budget(page, command, tiny_budgets):
+    pytest.importorskip("matplotlib")
+    pytest.importorskip("gymnasium")
     names = {}
     for block in blocks(page, "python"):
+        file = re.match(r"# (\w+\.py)\n", block)  # a block that starts with a file name is that file
+        if file:
+            Path(file[1]).write_text(block, "utf-8")
         exec(block, names)
-    for module, line in re.findall(
-        r"^ *python (hmcn|experiments)\.py ([^#\n]*)", "".join(blocks(page, "sh")), re.M
-    ):
-        command(single if module == "hmcn" else experiments, re.sub(r"--trials \d+", "--trials 2", line))
+    shell = "".join(blocks(page, "sh"))
+    for script, line in re.findall(r"^ *python (hmcn|experiments)\.py ([^#\n]*)", shell, re.M):
+        line = re.sub(r"--trials \d+", "--trials 2", line)
+        command(f"{script} {line}")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_in_the_docs_lead_somewhere(page):
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / link).exists(), link

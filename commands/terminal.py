@@ -1,0 +1,66 @@
+"""How the commands behave on a terminal: errors take one line, and long work shows its progress."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    """End bad input, divergence, Ctrl-C and a closed pipe without a traceback."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a user's file name need not be ASCII
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits, so stdout has to lead somewhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (ValueError, OSError, FloatingPointError) as error:
+        sys.exit("error: " + " ".join(str(error).splitlines()))
+    except KeyboardInterrupt:
+        print("\ninterrupted", file=sys.stderr)
+        sys.exit(130)
+
+
+class ProgressLine:
+    """A progress callback that keeps one live line with the time left, on a terminal only."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.began = time.monotonic()
+        self.shown = 0.0
+
+    def __call__(self, progress: Any) -> None:
+        details = ""
+        if progress.loss is not None:
+            details += f", loss {progress.loss:.3g}"
+        if progress.mean_return is not None:
+            details += f", return {progress.mean_return:.4g}"
+        self.show(progress.done, details)
+
+    def show(self, done: float, details: str = "") -> None:
+        """Show the share of the work that is done, and clear the line once all of it is."""
+        now = time.monotonic()
+        too_soon = done < 1 and now < self.shown + 0.1
+        if not sys.stderr.isatty() or done == 0 or too_soon:
+            return
+        self.shown = now
+        left = (now - self.began) * (1 / done - 1)
+        line = f"{self.label} {done:.0%}, {left:.0f} s left{details}" if done < 1 else ""
+        print(f"\r{line:70}\r", end="", file=sys.stderr, flush=True)
+
+
+def ignore(progress: Any) -> None:
+    """This is the progress callback that shows nothing."""
