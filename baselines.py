@@ -1,17 +1,18 @@
-"""The paper's three baselines, on the rollout, scoring and settings of hmcn.py.
+"""The paper's three baselines, on the same rollout, scoring and settings as HMCN.
 
-learner = baselines.train("maml", family, seed=0)     # or "ac", "mc", "hmcn"
-run = hmcn.adapt(learner, family.sample(100, seed=1))
+    learner = baselines.train("maml", family, seed=0)     # or "ac", "mc", "hmcn"
+    run = hmcn.adapt(learner, family.sample(100, seed=1))
+
+Shapes: N tasks, B steps of a task, S observations, A actions, P weights of a policy.
 """
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,25 +20,41 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 import hmcn
+import hmcn_departures as departures
+import hmcn_files
+import hmcn_parts as parts
+from hmcn_parts import Judgement, Lesson, Scales, Stack
+from hmcn_rollouts import (
+    Actions,
+    Array,
+    Episodes,
+    NewTasks,
+    Steps,
+    Tasks,
+    floats,
+    horizon_of,
+    require,
+    rollout,
+    taken,
+)
+
+setting = parts.group("baselines")
 
 
 @dataclass(frozen=True)
 class Settings(hmcn.Settings):
     """HMCN's settings, and those that only a baseline has."""
 
-    tables = "settings", "baseline_settings"
+    family_tables = "settings", "baseline_settings"
 
-    ac_rate: float = hmcn.setting(
-        1e-2, "AC: learning rate of the critic", 0, 1e3, paper=1e-4, group="baselines"
-    )
-    maml_rate: float = hmcn.setting(
-        30.0, "MAML: inner step size, times the horizon", 0, 1e3, group="baselines"
-    )
-    maml_kl: float = hmcn.setting(
-        0.01, "MAML: KL divergence of each outer step", 1e-6, 1, paper=0.01, group="baselines"
-    )
-    maml_updates: int = hmcn.setting(120, "MAML: outer steps", 1, 10**5, group="baselines")
-    first_order: bool = hmcn.setting(False, "MAML: drop the second-order term", group="baselines")
+    ac_rate: float = setting(0.005, "AC: learning rate of the critic", 0, 1e3, paper=1e-4)
+    maml_rate: float = setting(30.0, "MAML: inner step size, times the horizon", 0, 1e3)
+    maml_kl: float = setting(0.01, "MAML: KL divergence of each outer step", 1e-6, 1, paper=0.01)
+    maml_updates: int = setting(60, "MAML: outer steps", 1, 10**5)
+    first_order: bool = setting(False, "MAML: drop the second-order term")
+
+
+# ------------------------------------------- Meta-Critic -------------------------------------------
 
 
 class MetaCritic(hmcn.HMCN):
@@ -45,224 +62,339 @@ class MetaCritic(hmcn.HMCN):
 
     name = "mc"
 
-    def make_basic_critic(self, inputs: int) -> tuple[nn.Module, int]:
-        return nn.Identity(), inputs
+    def make_basic_critic(self, rng: Generator) -> tuple[nn.Module, int]:
+        if not self.settings.regression:
+            return nn.Identity(), self.scales.n_inputs
+        feature_net, _ = super().make_basic_critic(rng)
+        return WithFeatures(feature_net), self.scales.n_inputs
 
 
-class ActorCritic(hmcn.Learner):
+class WithFeatures(nn.Module):
+    """Passes (s, a) on to the meta-critic. The features that follow are for the regression alone."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, pairs: Tensor) -> Tensor:
+        return torch.cat([pairs, self.net(pairs)], -1)
+
+
+# ------------------------------------------- Actor-critic -------------------------------------------
+
+
+class TaskCritics:
+    """A small critic of its own for each of N tasks, with the replay that it learns from."""
+
+    def __init__(self, learner: parts.Learner, new: NewTasks, settings: Settings, rng: Generator) -> None:
+        self.actions = learner.actions
+        self.settings = settings
+        self.scales = Scales(learner.n_observations, self.actions, settings, new.n)
+        n_inputs = self.scales.n_inputs
+        self.nets = Stack.fresh([n_inputs, 20, 1], new.n, self.actions, rng)
+        self.adam = parts.Adam([self.nets.weights], settings.momentum)
+        self.projection = floats(rng.normal(0, 2 / n_inputs**0.5, (n_inputs, settings.basic_outputs)))
+        self.widths = [learner.n_observations, self.actions.size, 1, learner.n_observations, 1, 1]
+        self.replay = parts.Replay(new.n, settings.trials * new.horizon, sum(self.widths))
+        self.run = min(settings.segment, new.horizon)  # steps are replayed in runs, for the trace to follow
+
+    def judge(self, k: Tensor, states: Tensor, actions: Tensor) -> Judgement:
+        """Do as HMCN.judge does, without k. Nothing is meta-trained, so the features are random."""
+        pairs = self.scales.inputs(states, actions)  # [N, B, C, inputs]
+        q = self.nets(pairs.flatten(1, 2)).reshape(pairs.shape[:3])
+        features = torch.sin(pairs[:, :1] @ self.projection)  # only play needs them, and it has B = 1
+        return Judgement(self.scales.value(q), features)
+
+    def remember(self, steps: Steps) -> None:
+        self.scales.update(steps)
+        encoded = steps._replace(actions=taken(steps, self.actions)[:, :, 0])
+        columns = [column.float().view(*steps.valid.shape, -1) for column in encoded[:-1]]
+        self.replay.add(torch.cat(columns, -1), steps.valid)
+
+    def recall(self, rng: Generator) -> Steps:
+        rows = self.replay.sample(max(1, 64 // self.run), rng, self.run)
+        states, encoded, rewards, next_states, terminated, ended = rows.split(self.widths, -1)
+        actions = torch.from_numpy(self.actions.decode(encoded.numpy()))
+        ended = ended[..., 0] > 0
+        ended[:, self.run - 1 :: self.run] = True  # the next run comes from elsewhere
+        valid = torch.ones_like(ended)
+        return Steps(states, actions, rewards[..., 0], next_states, terminated[..., 0] > 0, ended, valid)
+
+
+class ActorCritic(parts.Learner):
     """AC (Eq. 4 and 5): an actor and a critic from scratch, for each new task on its own."""
 
-    name, Settings = "ac", Settings
+    name = "ac"
+    Settings = Settings
 
-    def lessons(self, new: hmcn.NewTasks, settings: Any, rng: Generator) -> Iterator[hmcn.Lesson]:
-        n, size = new.n, self.n_observations
-        actors = hmcn.Stack.fresh(self.actor_sizes, n, rng)
-        critics = hmcn.Stack.fresh([size + self.n_actions, 20, 1], n, rng)
-        actor_adam, critic_adam = (hmcn.Adam(net.weights, settings.momentum) for net in (actors, critics))
-        scales = hmcn.Scales(size, self.n_actions, settings, n)
-        seen = hmcn.Replay(n, settings.trials * new.horizon, 2 * size + 4)
-        run = min(settings.segment, new.horizon)  # steps are replayed in runs, for the trace to follow
+    def check_training(self, horizon: int) -> None:
+        """AC has no stage 1."""
 
-        def judge(states: Tensor) -> Tensor:
-            return scales.value(critics(scales.with_each_action(states))[:, 0])
+    def lessons(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Lesson]:
+        critics = TaskCritics(self, new, settings, rng)
+        actors = hmcn.Actors(self, new.n, critics.scales, settings, rng)
+        player = hmcn.choose_player(actors)
+        seen = parts.Replay(new.n, settings.trials * new.horizon, self.n_observations)
+        no_k = torch.empty(new.n, 1, 0)
+        judge = partial(critics.judge, no_k)
 
-        def draw() -> Tensor:
-            return scales.standard(seen.sample(rng, 64)[..., :size])
+        # A critic that knows nothing needs some random play, and one new step needs few updates.
+        random_trials = 3 if settings.guided else 10
+        updates = min(settings.adapt_steps, 8 * new.horizon) if settings.guided else settings.adapt_steps
+        rates = departures.falling_rates(settings.ac_rate, updates, settings)
+        yield Lesson(actors.exported())
 
-        for trial in count():
-            yield hmcn.Lesson(actors.unscaled(scales))
-            steps = new.trial(hmcn.trial_policy(judge, actors, scales, trial, settings, rng))
-            scales.update(steps)
-            outcomes = torch.stack([steps.actions, steps.rewards, steps.terminated, steps.ended], -1)
-            seen.add(torch.cat([steps.states[:, :, :-1], steps.results, outcomes], -1), steps.valid)
-            for _ in range(settings.adapt_steps):
-                rows = seen.sample(rng, max(1, 64 // run), run)
-                states, results, outcomes = rows.split([size, size, 4], -1)
-                action, reward, terminated, ended = outcomes.unbind(-1)
-                past = steps._replace(  # the four fields that `td_errors` reads
-                    actions=action.long(), rewards=reward, terminated=terminated > 0, ended=ended > 0
-                )
-                both = hmcn.distinct(scales.standard(torch.cat([states, results], 2)))
-                q = judge(both)
-                with torch.no_grad():
-                    value, next_value = (actors.log_policy(both).exp() * q).sum(-1).chunk(2, -1)
-                errors = hmcn.td_errors(q[:, :, :run], value, next_value, past, settings)
-                loss = (errors / scales.spread[..., -1]).square().mean((1, 2)).sum()
-                critic_adam.descend(loss, settings.ac_rate)
-            hmcn.require_bounded(loss / n, "critic")
-            hmcn.teach(actors, actor_adam, judge, draw, settings)
+        for trial in range(1, settings.trials + 1):
+            epsilon = settings.epsilon ** min(1, (trial - 1) / random_trials)
+            steps = new.trial(player.policy(judge, epsilon))
+            seen.add(steps.states, steps.valid)
+            critics.remember(steps)
+            for rate in rates:  # Eq. 5
+                loss = hmcn.critic_loss(critics, player, critics.recall(rng), no_k, no_k)
+                critics.adam.descend(new.n * loss, rate)  # a sum over tasks keeps them apart
+            parts.require_bounded(loss, "critic")
+
+            scored = parts.is_scored(trial, settings.trials)
+            if scored or player is actors:
+                hmcn.teach(actors, judge, seen, kept_states=torch.empty(0))  # Eq. 4
+            if scored:
+                yield Lesson(actors.exported())
 
 
-class MAML(hmcn.Learner):
+# ----------------------------------------------- MAML -----------------------------------------------
+
+
+class Batch(NamedTuple):
+    """Whole episodes as a policy gradient needs them: each task's B steps in one row."""
+
+    states: Tensor  # [N, B, S], standard
+    actions: Tensor  # [N, B, A], encoded
+    weight: Tensor  # [N, B], sums to 1 for each task; 0 in the padding
+    advantage: Tensor  # [N, B], standardised for each task
+    horizon: int
+
+    def first(self, n: int) -> Batch:
+        return Batch(self.states[:n], self.actions[:n], self.weight[:n], self.advantage[:n], self.horizon)
+
+
+def advantages(returns: Tensor, features: Tensor, weight: Tensor) -> Tensor:
+    """Subtract each task's linear baseline from its returns (Duan et al. 2016), and standardise."""
+
+    def standardise(x: Tensor, least: float) -> Tensor:
+        x = x - x[:, :1]  # a constant becomes exactly 0
+        x = x - (weight * x).sum(1, keepdim=True)
+        return x / ((weight * x**2).sum(1, keepdim=True).sqrt() + least)
+
+    returns = standardise(returns.double(), 1e-30)  # [N, B, 1]
+    x = standardise(features.double(), 1e-30)  # [N, B, features]
+    ridge = 1e-4 * torch.eye(x.shape[-1])
+    fit = torch.linalg.solve(x.mT @ (weight * x) + ridge, x.mT @ (weight * returns))
+    return standardise(returns - x @ fit, 1e-8).float()
+
+
+def conjugate_gradients(times: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
+    """Take five steps towards the x with times(x) = target."""
+    x = torch.zeros_like(target)
+    residual = target
+    direction = target
+    for _ in range(5):
+        product = times(direction)
+        error = residual.square().sum()
+        curvature = (direction * product).sum()
+        if curvature <= 1e-20:
+            break
+        x = x + error / curvature * direction
+        residual = residual - error / curvature * product
+        direction = residual + residual.square().sum() / error * direction
+    return x
+
+
+def batch_sizes(horizon: int) -> tuple[int, int]:
+    """Return MAML's number of tasks for an outer step, and of trials for an inner one."""
+    trials = int(np.clip(1000 // horizon, 2, 25))
+    tasks = int(np.clip(20_000 // (trials * horizon), 20, 100))
+    return tasks, trials
+
+
+class MAML(parts.Learner):
     """Finn et al. 2017: a 2 x 100 policy, placed so that one policy-gradient step fits a task."""
 
-    name, Settings = "maml", Settings
+    name = "maml"
+    Settings = Settings
 
-    def __init__(self, n_observations: int, n_actions: int, settings: Any) -> None:
-        super().__init__(n_observations, n_actions, settings)
-        self.actor_sizes = [n_observations, 100, 100, n_actions]
-        fresh = hmcn.Stack.fresh(self.actor_sizes, 1, settings.rng("first weights"))
-        self.start = nn.Parameter(fresh.weights)
+    def __init__(self, n_observations: int, actions: Actions, settings: Any) -> None:
+        super().__init__(n_observations, actions, settings)
+        self.actor_sizes = [n_observations, 100, 100, actions.size]
+        fresh = Stack.fresh(self.actor_sizes, 1, actions, settings.rng("first weights"))
+        self.start = nn.Parameter(fresh.weights)  # [1, P]
 
-    def check_training(self, family: hmcn.Tasks) -> None:
-        least = 2 * batch_sizes(family.horizon)[2]
-        hmcn.require(least <= self.settings.max_steps, f"MAML needs max_steps of {least:,} or more")
+    def check_training(self, horizon: int) -> None:
+        tasks, trials = batch_sizes(horizon)
+        least = 3 * tasks * trials * horizon
+        require(least <= self.settings.max_steps, f"MAML needs max_steps of {least:,} or more")
+        parts.require_fits(
+            tasks * self.floats_in_stage_2(horizon, self.settings), "what one step of MAML holds"
+        )
 
-    def policy(self, weights: Tensor, rng: Generator) -> hmcn.Policy:
-        return hmcn.Stack(self.actor_sizes, weights).unscaled(self.scales).policy(rng)
+    def floats_in_stage_2(self, horizon: int, settings: Any) -> int:
+        _, trials = batch_sizes(horizon)
+        weights = sum(parts.count_weights(self.actor_sizes))
+        return 8 * weights + 10 * trials * horizon * sum(self.actor_sizes)
 
-    def log_policy(self, weights: Tensor, batch: Batch) -> Tensor:
-        return hmcn.Stack(self.actor_sizes, weights).log_policy(batch.states)
+    def stack(self, weights: Tensor) -> Stack:
+        return Stack(self.actor_sizes, weights, self.actions)
+
+    def batch(self, rollouts: list[Steps], n: int, horizon: int) -> Batch:
+        """Join rollouts of whole episodes. In each, the n tasks have equal runs of consecutive rows."""
+
+        def joined(column: Callable[[Steps], Tensor]) -> Tensor:  # [N, B, features]
+            pieces = [column(steps).reshape(n, steps.valid.numel() // n, -1) for steps in rollouts]
+            return torch.cat(pieces, 1)
+
+        def returns_of(steps: Steps) -> Tensor:
+            return parts.discounted(steps.rewards.where(steps.valid, 0), self.settings.gamma, steps.ended)
+
+        valid = joined(lambda steps: steps.valid)
+        order = (~valid[..., 0]).byte().argsort(stable=True)  # the padding goes last, and most of it is cut
+        order = order[:, : valid.sum(1).max()]
+
+        def packed(column: Callable[[Steps], Tensor]) -> Tensor:
+            return joined(column).where(valid, 0)[torch.arange(n)[:, None], order]
+
+        states = self.scales.standard(packed(lambda steps: steps.states))
+        actions = packed(lambda steps: taken(steps, self.actions))
+        clock = packed(lambda steps: steps.valid.cumsum(1) / horizon)
+        mask = packed(lambda steps: steps.valid).double()
+        weight = mask / mask.sum(1, keepdim=True)
+        sketch = states @ self.scales.sketch
+        features = torch.cat([sketch, sketch**2, clock, clock**2, clock**3], -1)
+        advantage = advantages(packed(returns_of), features, weight)
+        return Batch(states, actions, weight[..., 0].float(), advantage[..., 0], horizon)
 
     def inner_step(self, weights: Tensor, batch: Batch, second_order: bool = False) -> Tensor:
-        """One REINFORCE step for each task: `weights` [N, P] -> [N, P]."""
-        gain = (self.log_policy(weights, batch) * batch.credit).sum()
+        """Take one REINFORCE step for each task, from `weights` [N, P]."""
+        outputs = self.stack(weights)(batch.states)
+        log_likelihood = self.actions.log_likelihood(outputs, batch.actions)
+        gain = (batch.weight * batch.advantage * log_likelihood).sum()
         (gradient,) = torch.autograd.grad(gain, weights, create_graph=second_order)
         return weights + self.settings.maml_rate / batch.horizon * gradient
 
     def objective(self, start: Tensor, before: Batch, after: Batch, old: Tensor) -> tuple[Tensor, Tensor]:
-        """TRPO's surrogate gain and KL divergence, of the adapted policies against `old`."""
+        """Return TRPO's surrogate gain and KL divergence, of the adapted policies against `old` outputs."""
         n = len(old)
         adapted = self.inner_step(start.expand(n, -1), before, not self.settings.first_order)
-        change = self.log_policy(adapted, after) - old
-        return (change.exp() * after.credit).sum() / n, -(old.exp() * change * after.weight).sum() / n
+        outputs = self.stack(adapted)(after.states)
+        log_likelihood = self.actions.log_likelihood
+        ratio = (log_likelihood(outputs, after.actions) - log_likelihood(old, after.actions)).exp()
+        gain = (after.weight * after.advantage * ratio).sum() / n
+        kl = (after.weight * self.actions.divergence(old, outputs)).sum() / n
+        return gain, kl
 
     def outer_step(self, before: Batch, after: Batch, old: Tensor) -> None:
-        """TRPO: the natural gradient by conjugate gradients, then a line search."""
+        """Take a step of TRPO: the natural gradient by conjugate gradients, then a line search."""
         gain, _ = self.objective(self.start, before, after, old)
         (gradient,) = torch.autograd.grad(gain, self.start)
-        hmcn.require_bounded(gradient.norm(), "policy")
+        parts.require_bounded(gradient.norm(), "policy")
         few = len(old) // 5  # the curvature is the costly part, and needs fewer tasks
         _, kl = self.objective(self.start, before.first(few), after.first(few), old[:few])
         (slope,) = torch.autograd.grad(kl, self.start, create_graph=True)
 
-        def fisher(v: Tensor) -> Tensor:
-            return torch.autograd.grad(slope, self.start, v, retain_graph=True)[0] + 0.01 * v
+        def fisher_times(vector: Tensor) -> Tensor:
+            (product,) = torch.autograd.grad(slope, self.start, vector, retain_graph=True)
+            return product + 0.01 * vector
 
-        step = conjugate_gradients(fisher, gradient)
-        step *= (2 * self.settings.maml_kl / ((step * gradient).sum() + 1e-12)).sqrt()
-        for shrink in 0.6 ** np.arange(10):
-            new_gain, kl = self.objective(self.start + shrink * step, before, after, old)
-            if new_gain > gain and kl <= 1.5 * self.settings.maml_kl:
-                self.start.data += shrink * step
+        limit = self.settings.maml_kl
+        step = conjugate_gradients(fisher_times, gradient)
+        step *= (2 * limit / ((step * gradient).sum() + 1e-12)).sqrt()
+        for _ in range(10):
+            new_gain, kl = self.objective(self.start + step, before, after, old)
+            if new_gain > gain and kl <= limit:
+                self.start.data += step
                 return
+            step *= (0.9 * limit / kl.detach()).sqrt().nan_to_num(0.1).clamp(0.1, 0.9 if kl > limit else 0.6)
 
-    def meta_train(self, family: hmcn.Tasks, progress: hmcn.Progress) -> None:
-        began, settings = time.perf_counter(), self.settings
-        rng, (n, trials, most) = settings.rng("stage 1"), batch_sizes(family.horizon)
+    def meta_train(self, family: Tasks, progress: parts.Progress) -> None:
+        settings = self.settings
+        rng = settings.rng("stage 1")
+        log = parts.Log(self, settings.maml_updates, progress)
+        horizon = horizon_of(family)
+        n, trials = batch_sizes(horizon)
         pool = family.sample(settings.train_tasks or n * settings.maml_updates, rng)
 
-        def play(weights: Tensor, task: np.ndarray) -> hmcn.Steps:
-            episodes = hmcn.Episodes(pool, task % len(pool), trials, rng)
-            steps = hmcn.rollout(episodes, self.policy(weights, rng))
+        def play(weights: Tensor, task: Array) -> Steps:
+            policy = self.stack(weights).unscaled(self.scales).policy(rng, explore=True)
+            with Episodes(pool, task.repeat(trials) % len(pool), rng) as episodes:
+                steps = rollout(episodes, policy)
             self.train_steps += int(steps.valid.sum())
             return steps
 
         self.scales.update(play(self.start.expand(n, -1), np.arange(n)))
         for update in range(settings.maml_updates):
-            if self.train_steps + most > settings.max_steps:
+            if self.train_steps + 2 * n * trials * horizon > settings.max_steps:
                 break
-            task, weights = np.arange(n) + update * n, self.start.expand(n, -1)
-            before = Batch.of(play(weights, task), self.scales, family.horizon)
+            task = np.arange(update * n, (update + 1) * n)
+            weights = self.start.expand(n, -1)
+            before = self.batch([play(weights, task)], n, horizon)
             adapted = self.inner_step(weights, before).detach()
-            after = Batch.of(play(adapted, task), self.scales, family.horizon)
-            self.outer_step(before, after, self.log_policy(adapted, after))
-            progress(hmcn.Status((update + 1) / settings.maml_updates))
-        self.train_seconds = time.perf_counter() - began
+            steps = play(adapted, task)
+            after = self.batch([steps], n, horizon)
+            self.outer_step(before, after, self.stack(adapted)(after.states))
+            log.end_update(steps=0)  # `play` has counted them
+            log.end_round(steps.rewards.sum(1).numpy())
 
-    def lessons(self, new: hmcn.NewTasks, settings: Any, rng: Generator) -> Iterator[hmcn.Lesson]:
-        """Each step is taken anew as its trials come in; once it has them all, the next one begins."""
-        horizon, weights = new.horizon, self.start.expand(new.n, -1)
-        while True:
-            base, trials = weights.detach().requires_grad_(), []
-            policy = self.policy(base, rng)
-            for _ in range(batch_sizes(horizon)[1]):
-                yield hmcn.Lesson(hmcn.Stack(self.actor_sizes, weights).unscaled(self.scales))
-                trials.append(new.trial(policy))
-                weights = self.inner_step(base, Batch.of(side_by_side(trials), self.scales, horizon))
-                hmcn.require_bounded(weights.abs().max(), "policy")
+    def lessons(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Lesson]:
+        """A step is taken on the trials that there are. Once it has all of its own, the next one begins."""
+        _, trials_per_step = batch_sizes(new.horizon)
+        base = self.start.detach().expand(new.n, -1)
+        rollouts: list[Steps] = []
+        player = self.stack(base).unscaled(self.scales)
+        yield Lesson(player)
 
+        for trial in range(1, settings.trials + 1):
+            rollouts.append(new.trial(player.policy(rng, explore=True)))
+            scored = parts.is_scored(trial, settings.trials)
+            complete = len(rollouts) == trials_per_step
+            if scored or complete:
+                batch = self.batch(rollouts, new.n, new.horizon)
+                weights = self.inner_step(base.detach().requires_grad_(), batch).detach()
+                parts.require_bounded(weights.abs().max(), "policy")
+                if trial > len(rollouts):
+                    weights = self.restrained(base, weights, batch)
+                adapted = self.stack(weights).unscaled(self.scales)
+            if scored:
+                yield Lesson(adapted)
+            if complete:
+                base = weights
+                player = adapted
+                rollouts = []
 
-def batch_sizes(horizon: int) -> tuple[int, int, int]:
-    """MAML's tasks for an outer step, its trials for an inner one, and the most steps they can take."""
-    trials = int(np.clip(1000 // horizon, 2, 25))
-    n = int(np.clip(20_000 // (trials * horizon), 20, 100))
-    return n, trials, 2 * n * trials * horizon
-
-
-def side_by_side(trials: list[hmcn.Steps]) -> hmcn.Steps:
-    """Join G trials [N, 1, T, ...] of different lengths into [N, G, T, ...]."""
-    padded = (nn.utils.rnn.pad_sequence([x[:, 0].movedim(1, 0) for x in part]) for part in zip(*trials))
-    return hmcn.Steps(*(x.transpose(0, 2) for x in padded))
-
-
-@dataclass
-class Batch:
-    """Whole episodes as a policy gradient needs them: each task's B steps in one row."""
-
-    states: Tensor  # [N, B, S], standard
-    weight: Tensor  # [N, B, 1], sums to 1 for each task; 0 in the padding
-    credit: Tensor  # [N, B, A], weight x advantage at the action taken
-    horizon: int
-
-    def first(self, n: int) -> Batch:
-        return Batch(self.states[:n], self.weight[:n], self.credit[:n], self.horizon)
-
-    @staticmethod
-    def of(steps: hmcn.Steps, scales: hmcn.Scales, horizon: int) -> Batch:
-        valid = steps.valid.flatten(1)
-        order = (~valid).byte().argsort(stable=True)[:, : valid.sum(1).max()]  # padding goes last
-
-        def packed(x: Tensor) -> Tensor:  # [N, G, T, ...] -> [N, B, features]
-            x = x.reshape(*valid.shape, -1).where(valid[..., None], 0)
-            return x[torch.arange(len(x))[:, None], order]
-
-        returns = hmcn.discounted(steps.rewards.where(steps.valid, 0), scales.settings.gamma, steps.ended)
-        states, mask = packed(scales.standard(steps.states[:, :, :-1])), packed(steps.valid).double()
-        weight, returns = mask / mask.sum(1, keepdim=True), packed(returns).double()
-        returns = (returns - (weight * returns).sum(1, keepdim=True)) * mask
-        returns /= (weight * returns**2).sum(1, keepdim=True).sqrt() + 1e-30
-
-        # The baseline is a ridge regression on state and time, for each task (Duan et al. 2016).
-        clock = packed(torch.arange(steps.valid.shape[2]).expand_as(steps.valid) / horizon)
-        x = torch.cat([states, states**2, clock, clock**2, clock**3, mask], -1)
-        ridge = 1e-5 * torch.eye(x.shape[-1])
-        fit = torch.linalg.solve(x.mT @ (weight * x) + ridge, x.mT @ (weight * returns))
-        taken = torch.eye(len(scales.actions))[packed(steps.actions)[..., 0]]
-        return Batch(states, weight.float(), (weight * (returns - x @ fit)).float() * taken, horizon)
+    def restrained(self, base: Tensor, weights: Tensor, batch: Batch) -> Tensor:
+        """Shorten a later step to a KL divergence of about 0.03. Only the first was trained to fit."""
+        old = self.stack(base)(batch.states)
+        new = self.stack(weights)(batch.states)
+        kl = (batch.weight * self.actions.divergence(old, new)).sum(1, keepdim=True)  # [N, 1]
+        share = (0.03 / kl.clamp(min=0.03)).sqrt()
+        return base.lerp(weights, share)
 
 
-def conjugate_gradients(times: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
-    """Five steps towards the x with times(x) = target."""
-    x, residual, direction = torch.zeros_like(target), target, target
-    for _ in range(5):
-        product, error = times(direction), residual.square().sum()
-        curvature = (direction * product).sum()
-        if curvature <= 1e-20:
-            break
-        x, residual = x + error / curvature * direction, residual - error / curvature * product
-        direction = residual + residual.square().sum() / error * direction
-    return x
-
+# --------------------------------------- All four algorithms ---------------------------------------
 
 ALGORITHMS: dict[str, Any] = {kind.name: kind for kind in (ActorCritic, MAML, MetaCritic, hmcn.HMCN)}
 
 
-@torch.enable_grad()
-def train(
-    algorithm: str, family: hmcn.Tasks, progress: hmcn.Progress = hmcn.ignore, **overrides: Any
-) -> hmcn.Learner:
-    """Stage 1 of "ac" (which has none), "maml", "mc" or "hmcn". Pass the result to `hmcn.adapt`."""
-    hmcn.require(algorithm in ALGORITHMS, f"algorithm must be one of {list(ALGORITHMS)}, not {algorithm!r}")
+@parts.library_call()
+def train(algorithm: str, family: Tasks, progress: parts.Progress = parts.ignore, **overrides: Any) -> Any:
+    """Run stage 1 of "ac" (which has none), "maml", "mc" or "hmcn". Pass the result to `hmcn.adapt`."""
+    require(algorithm in ALGORITHMS, f"algorithm must be one of {list(ALGORITHMS)}, not {algorithm!r}")
     kind = ALGORITHMS[algorithm]
     if issubclass(kind, hmcn.HMCN):
-        return hmcn.meta_train(family, kind=kind, progress=progress, **overrides)
+        return hmcn.meta_train(family, kind, progress, **overrides)
     learner = kind.untrained(family, **overrides)
     if kind is MAML:
         learner.meta_train(family, progress)
     return learner.requires_grad_(False)
 
 
-def load(path: str | Path) -> hmcn.Learner:
+def load(path: str | Path) -> Any:
     """Read what `hmcn.save` wrote, for any of the four algorithms."""
-    return hmcn.load(path, list(ALGORITHMS.values()))
+    return hmcn_files.load(path, list(ALGORITHMS.values()))

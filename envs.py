@@ -139,21 +139,15 @@ class Bandit(Family):
     """
 
     horizon = 1
-    baseline_settings = dict(maml_updates=10, maml_kl=1e-4)  # more makes its start favour one arm
-    paper_settings = dict(train_tasks=200, segment=10, life=10, adapt_steps=32)
+    baseline_settings = dict(maml_updates=10)
+    paper_settings = dict(train_tasks=200, actors=32, segment=10, life=10)
 
     def __init__(self, arms: int = 4) -> None:
         whole = isinstance(arms, int | np.integer)
         rule = f"arms must be from 2 to {MAX_ARMS} and whole, not {arms!r}"
         require(whole and 2 <= arms <= MAX_ARMS, rule)
         self.n_actions = arms
-        # Pulls are cheap and noisy, the first few matter most, and trying an arm risks nothing.
-        self.settings = dict(trials=25, test_tasks=1000, adapt_steps=8, runner_up=0.9)
-        self.settings |= dict(actors=32, copies=8, life=4, inherit=0.3)
-        self.settings["updates"] = min(60 * max(arms, 3) ** 2, 2400)
-        if arms > 10:  # k needs room for every arm
-            self.settings |= dict(embedding=40, basic_outputs=40, meta_width=80)
-            self.settings |= dict(critic_rate=4e-3, updates=1500)
+        self.settings = dict(updates=min(60 * max(arms, 4), 650), trials=25, test_tasks=1000)
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.dirichlet(np.ones(self.n_actions), n)
@@ -204,8 +198,8 @@ class CartPole(Family):
         self.length = length
         self.mass = mass
         self.reversed = reversed
-        if not reversed:  # quick to learn, and a long pole falls slowly
-            self.settings = dict(updates=450, gamma=0.995)
+        if not reversed:  # then one controller suits all, and it is quickly learned
+            self.settings = dict(updates=200)
             self.baseline_settings = dict(maml_updates=40)
         ends = [np.broadcast_to(bounds, 2) for bounds in (length, mass, 1)]
         self.check(np.stack(ends, axis=1))
@@ -273,7 +267,7 @@ class MountainCar(Family):
     n_actions = 2
     horizon = 600
     termination = "goal reached"
-    settings = dict(updates=2000, slow_units=1.0)  # the goal shows only once in an episode
+    settings = dict(updates=500)
     paper_settings = dict(train_tasks=1000, life=600)
 
     def __init__(self, height: Range = (0.2, 1.0)) -> None:

@@ -7,13 +7,18 @@ import os
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-FORMAT = 1  # of checkpoints
+import hmcn_migration
+from hmcn_parts import library_call
+from hmcn_rollouts import Continuous, Discrete, require
+
+FORMAT = 2  # of checkpoints
 
 
 def write(path: str | Path, data: bytes) -> None:
@@ -74,7 +79,8 @@ def save(learner: Any, path: str | Path) -> None:
     content = {
         "hmcn_format": FORMAT,
         "name": learner.name,
-        "shape": (int(learner.n_observations), int(learner.n_actions)),
+        "shape": (learner.n_observations, learner.actions.size),
+        "continuous": isinstance(learner.actions, Continuous),
         "settings": asdict(learner.settings),
         "weights": learner.state_dict(),
         "train_steps": learner.train_steps,
@@ -99,7 +105,23 @@ def read(path: str | Path) -> dict[str, Any]:
         raise ValueError(f"{path} is cut off, damaged or not an hmcn checkpoint") from error
     if version > FORMAT:
         raise ValueError(f"{path} has format {version}, from a newer hmcn: upgrade to read it")
-    # Checkpoints from before 0.2.0 lack these two.
-    saved.setdefault("trained_on", {"seed": saved["settings"]["seed"]})
-    saved.setdefault("history", [])
+    if version == 1:
+        return hmcn_migration.upgrade(saved)
     return saved
+
+
+@library_call()
+def load(path: str | Path, kinds: Sequence[Any]) -> Any:
+    """Rebuild the learner in a checkpoint, which must be of one of these classes."""
+    saved = read(path)
+    by_name = {kind.name: kind for kind in kinds}
+    require(saved["name"] in by_name, f"{path} holds {saved['name']}: read it with baselines.load")
+    kind = by_name[saved["name"]]
+    n_observations, size = saved["shape"]
+    actions = Continuous(size) if saved["continuous"] else Discrete(size)
+    learner = kind(n_observations, actions, kind.Settings(**saved["settings"]))
+    hmcn_migration.adjust(learner, saved)
+    learner.load_state_dict(saved["weights"])
+    for name in "train_steps", "train_seconds", "trained_on", "history":
+        setattr(learner, name, saved[name])
+    return learner.requires_grad_(False)

@@ -1,36 +1,93 @@
-"""What all four algorithms run on: rollouts, stacked actors, input scaling, optimisers and scoring."""
+"""What all four algorithms run on: settings, input scales, stacked actors and the optimiser.
+
+The task is always the first axis, so there is no loop over tasks.
+
+Shapes: N tasks, T steps, B states, S observations, A actions (or the size of one), C candidates.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
-from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol
+from numbers import Integral, Real
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-Array = np.ndarray
-Policy = Callable[[Array], Array]  # observations [N, G, S] -> actions [N, G]
-Judge = Callable[[Tensor], Tensor]  # standard states [N, G, T, S] -> Q of every action [N, G, T, A]
+from hmcn_rollouts import (
+    Actions,
+    Array,
+    NewTasks,
+    Policy,
+    Steps,
+    Tasks,
+    actions_of,
+    count_observations,
+    floats,
+    horizon_of,
+    require,
+)
+
+MAX_FLOATS = 3 * 10**8  # a job that must hold more than this at once is refused
+SURVEY_SEGMENTS = 4  # of random play before stage 1, which set the first scales
+ONE_CALL_AT_A_TIME = threading.RLock()
 
 
 class Status(NamedTuple):
-    done: float
-    loss: float | None = None
-    mean_return: float | None = None
+    """What a progress callback hears."""
+
+    done: float  # the share of the work, from 0 to 1
+    loss: float | None = None  # of the critic, in the last round of stage 1
+    mean_return: float | None = None  # of the episodes played in that round
 
 
 Progress = Callable[[Status], object]
 
 
-def require(holds: Any, problem: str) -> None:
-    if not holds:
-        raise ValueError(problem)
+class Judgement(NamedTuple):
+    q: Tensor  # [N, B, C]
+    features: Tensor  # [N, B, C, D], how the critic sees each state and action
+    outcomes: Tensor | None = None  # [N, B, C, O], what a regression expects to follow
+
+
+Judge = Callable[[Tensor, Tensor], Judgement]  # of standard states [N, B, S] and encoded actions [..., C, A]
+
+
+def ignore(status: Status) -> None:
+    """This is the progress callback that shows nothing."""
+
+
+def use_one_core() -> None:
+    """Set this process up for small nets, which more threads and fresh memory pages only slow."""
+    torch.set_num_threads(1)
+    np.empty(31 << 20, np.uint8)  # once this is freed, glibc keeps smaller blocks instead of remapping them
+
+
+@contextmanager
+def library_call() -> Iterator[None]:
+    """Run on one thread, in 32-bit floats, with gradients, and then put the caller's choices back."""
+    with (
+        ONE_CALL_AT_A_TIME,
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", None, False),
+    ):
+        threads = torch.get_num_threads()
+        dtype = torch.get_default_dtype()
+        try:
+            use_one_core()
+            torch.set_default_dtype(torch.float32)
+            yield
+        finally:
+            torch.set_num_threads(threads)
+            torch.set_default_dtype(dtype)
 
 
 def require_bounded(loss: Tensor, whose: str) -> None:
@@ -38,347 +95,528 @@ def require_bounded(loss: Tensor, whose: str) -> None:
         raise FloatingPointError(f"the {whose} diverged: lower its learning rate")
 
 
-def ignore(status: Status) -> None:
-    """The Progress that shows nothing."""
+# -------------------------------------------- Settings --------------------------------------------
 
 
-# ------------------------------------ Tasks and rollouts ------------------------------------
+def group(name: str) -> Callable[..., Any]:
+    """Return a maker of dataclass fields. Each has limits and, where that differs, a `paper=` value."""
+
+    def setting(default: Any, meaning: str, low: float = 0, high: float = 1, **paper: Any) -> Any:
+        about = {"help": meaning, "limits": (low, high), "group": name, "type": type(default)}
+        return field(default=default, metadata=about | paper)
+
+    return setting
 
 
-class Tasks(Protocol):
-    """A family, or tasks drawn from it. Row i of each array plays task number `task[i]`.
+@dataclass(frozen=True)
+class CheckedSettings:
+    """How settings are checked and chosen. hmcn.Settings lists them."""
 
-    `step` returns (state, reward, terminated, truncated); `observe` returns [rows, S].
-    Episodes are also cut off after `horizon` steps. See docs/own-tasks.md for an example.
-    """
+    family_tables: ClassVar[tuple[str, ...]] = ("settings",)  # where a family keeps its own values
 
-    n_actions: int
-    horizon: int
+    seed: int = group("budgets")(0, "seed of all randomness", 0, 2**31)
 
-    def sample(self, n: int, seed: Any) -> Tasks: ...
-    def __len__(self) -> int: ...
-    def reset(self, task: Array, rng: Generator) -> Array: ...
-    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> tuple: ...
-    def observe(self, state: Array) -> Array: ...
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value = getattr(self, spec.name)
+            kind = spec.metadata["type"]
+            low, high = spec.metadata["limits"]
+            allowed = (Real if kind is float else Integral, np.bool_)
+            if not (isinstance(value, allowed) and low <= value <= high):
+                number = f"number from {low} to {high}"
+                wanted = {bool: "bool", int: f"whole {number}", float: number}[kind]
+                raise ValueError(f"{spec.name} must be a {wanted}, not {value!r}")
+            object.__setattr__(self, spec.name, kind(value))  # checkpoints hold no numpy scalars
 
+    @classmethod
+    def of(cls, family: Any, preset: str = "default", **overrides: Any) -> Any:
+        """Return the defaults, overridden in turn by the family, the preset and the caller."""
+        require(preset in ("default", "paper"), f"preset must be default or paper, not {preset!r}")
+        values: dict[str, Any] = {}
+        for table in cls.family_tables:
+            values |= getattr(family, table, {})
+        if preset == "paper":
+            for spec in fields(cls):
+                if "paper" in spec.metadata:
+                    values[spec.name] = spec.metadata["paper"]
+            values |= getattr(family, "paper_settings", {})
+        return cls(**values | overrides)
 
-class Steps(NamedTuple):
-    """What a learner sees: [N, G, T] unless noted."""
-
-    states: Tensor  # [N, G, T + 1, S]; after an episode's end comes the next one's start
-    results: Tensor  # [N, G, T, S], the observation that each step led to, before any reset
-    actions: Tensor
-    rewards: Tensor
-    terminated: Tensor  # by a fall or a goal
-    ended: Tensor  # terminated, or out of time
-    valid: Tensor  # false in the padding after a last episode
-
-
-class Episodes:
-    """Running episodes: `copies` rows for each of the N task numbers in `task`."""
-
-    def __init__(self, tasks: Tasks, task: Array, copies: int, rng: Generator) -> None:
-        self.tasks, self.rng, self.shape, self.task = tasks, rng, (len(task), copies), task.repeat(copies)
-        self.state, self.clock = np.array(tasks.reset(self.task, rng)), np.zeros(len(self.task), int)
-        shape = np.shape(tasks.observe(self.state))
-        require(shape[:-1] == self.task.shape, f"observe gave shape {shape}, not ({len(self.task)}, S)")
-        self.n_observations = shape[1]
-
-    def assign(self, slot: int, task: int) -> None:
-        self.task.reshape(self.shape)[slot] = task
-
-    def restart(self, rows: Array) -> None:
-        self.state[rows], self.clock[rows] = self.tasks.reset(self.task[rows], self.rng), 0
-
-    def step(self, rows: Array, action: Array) -> tuple[Array, Array, Array, Array]:
-        before = self.state[rows]
-        outcome = self.tasks.step(self.task[rows], before, action, self.rng)
-        require(len(outcome) == 4, "step must return (state, reward, terminated, truncated)")
-        state, reward, terminated, truncated = outcome  # `truncated` may be a plain False
-        got = np.shape(state), np.shape(reward), np.shape(terminated), np.shape(truncated) or rows.shape
-        if got != (wanted := (before.shape, *[rows.shape] * 3)):
-            raise ValueError(f"step gave (state, reward, terminated, truncated) shapes {got}, not {wanted}")
-        # A start of whole numbers must not round the later states.
-        self.state = self.state.astype(np.result_type(state, self.state), copy=False)
-        self.state[rows] = state
-        self.clock[rows] += 1
-        ended = np.logical_or(terminated, truncated) | (self.clock[rows] >= self.tasks.horizon)
-        return self.tasks.observe(state), reward, terminated, ended
+    def rng(self, purpose: str) -> Generator:
+        """Return the random stream of one purpose. More scoring, say, then changes no trial."""
+        purposes = "stage 1", "stage 2", "scoring", "random policy", "first weights", "fixed features"
+        return np.random.default_rng([self.seed, 1 + purposes.index(purpose)])
 
 
-def rollout(episodes: Episodes, policy: Policy, length: int | None = None) -> Steps:
-    """Play `length` steps, restarting episodes as they end; by default, play each to its end."""
-    limit, rows = length or episodes.tasks.horizon, np.arange(len(episodes.task))  # the rows still playing
-    states, results = np.zeros((2, limit + 1, len(rows), episodes.n_observations), np.float32)
-    actions, rewards = (np.zeros((limit, len(rows)), kind) for kind in (np.int64, np.float32))
-    terminated, ended, valid = np.zeros((3, limit, len(rows)), bool)
-    states[0], t = episodes.tasks.observe(episodes.state), 0
-    while t < limit and len(rows):
-        at = (t, rows) if len(rows) < len(episodes.task) else t  # a plain index is faster
-        actions[at] = policy(states[t].reshape(*episodes.shape, -1)).ravel()[rows]
-        results[at], rewards[at], terminated[at], ended[at] = episodes.step(rows, actions[at])
-        valid[at], states[t + 1], over = True, results[t], ended[at]
-        t += 1
-        if length is None:
-            rows = rows[~over]
-        elif over.any():
-            episodes.restart(rows[over])
-            states[t, over] = episodes.tasks.observe(episodes.state[over])
-    for name, x in ("observation", states[: t + 1]), ("observation", results[:t]), ("reward", rewards[:t]):
-        require(np.isfinite(x).all(), f"a task's {name} is NaN or infinite")
-    record = [states[: t + 1]] + [x[:t] for x in (results, actions, rewards, terminated, ended, valid)]
-    return Steps(*(torch.from_numpy(x.swapaxes(0, 1).copy()).unflatten(0, episodes.shape) for x in record))
-
-
-class NewTasks(NamedTuple):
-    """All that stage 2 gets of its N tasks: `trial(policy)` plays one episode of each."""
-
-    n: int
-    horizon: int
-    trial: Callable[[Policy], Steps]
-
-    @staticmethod
-    def of(tasks: Tasks, task: Array, rng: Generator) -> NewTasks:
-        return NewTasks(len(task), tasks.horizon, lambda act: rollout(Episodes(tasks, task, 1, rng), act))
+# ------------------------------------------ Input scales ------------------------------------------
 
 
 class Scales(nn.Module):
-    """Running means and spreads of what was seen: over all tasks, or for each of `n` tasks."""
+    """The running means and spreads of what was seen, over all tasks or for each of `n` tasks.
 
-    def __init__(self, n_observations: int, n_actions: int, settings: Any, n: int = 1) -> None:
+    Its columns are the state [S], its change [S], the reward, the termination and the value.
+    Without the setting `scaled` they stay at 0 and 1, and the nets get raw inputs, as in the paper.
+    """
+
+    def __init__(self, n_observations: int, actions: Actions, settings: Any, n: int = 1) -> None:
         super().__init__()
-        self.size, self.settings = n_observations, settings
-        self.actions = torch.eye(n_actions) * (n_actions if settings.scaled else 1)  # mean 1
-        shape = n, 1, 1, 2 * n_observations + 3  # state, its change, reward, terminated, value
-        self.mean: Tensor = nn.Buffer(torch.zeros(shape))
-        self.spread: Tensor = nn.Buffer(torch.ones(shape))
-        self.count, self.sum, self.sum_of_squares = np.zeros((3, n, 1, 1, shape[-1] - 1))  # all but value
+        self.size = n_observations
+        self.settings = settings
+        columns = 2 * n_observations + 3
+        self.mean: Tensor = nn.Buffer(torch.zeros(n, 1, columns))
+        self.spread: Tensor = nn.Buffer(torch.ones(n, 1, columns))
+        self.action_spread: Tensor = nn.Buffer(floats(actions.spread if settings.scaled else 1))
+        self.gamma: Tensor = nn.Buffer(torch.full((n, 1), settings.gamma))
+        self.noise: Tensor = nn.Buffer(torch.ones(n, 1))  # how much one step can change a return
+        self.stop: Tensor = nn.Buffer(torch.zeros(n, 1))  # the share of steps that terminate
+        self.moments = Moments()
+
+        rng = settings.rng("fixed features")
+        frequencies = rng.normal(0, 2 / n_observations**0.5, (n_observations, settings.sines))
+        self.frequencies: Tensor = nn.Buffer(floats(frequencies))
+        self.phases: Tensor = nn.Buffer(floats(rng.uniform(0, 2 * np.pi, settings.sines)))
+        self.n_inputs = n_observations + settings.sines + actions.size
+
+        # Whatever would grow with the square of S works on a random sketch of at most 16 numbers.
+        sketch = np.eye(n_observations, min(n_observations, 16))
+        if n_observations > 16:
+            sketch = rng.normal(0, n_observations**-0.5, sketch.shape)
+        self.sketch: Tensor = nn.Buffer(floats(sketch))
 
     @staticmethod
-    def facts(steps: Steps) -> Tensor:  # [N, G, T, 2 S + 2]: all but the value; 0 in the padding
-        states, outcomes = steps.states[:, :, :-1], torch.stack([steps.rewards, steps.terminated], -1)
-        return torch.cat([states, steps.results - states, outcomes], -1).where(steps.valid[..., None], 0)
+    def columns(steps: Steps) -> Tensor:
+        """Return all columns but the value, [N, T, 2 S + 2], with 0 in the padding."""
+        change = steps.next_states - steps.states
+        outcomes = torch.stack([steps.rewards, steps.terminated], -1)
+        return torch.cat([steps.states, change, outcomes], -1).where(steps.valid[..., None], 0)
 
     def update(self, steps: Steps) -> None:
-        if not self.settings.scaled:
-            return
-        facts = self.facts(steps).double().view(len(self.mean), 1, -1, self.sum.shape[-1])
-        valid = steps.valid.double().view(len(self.mean), 1, 1, -1)
-        self.count += valid.sum(-1, keepdim=True).numpy()
-        self.sum += (valid @ facts).numpy()
-        self.sum_of_squares += (valid @ (facts * facts)).numpy()
-        mean, square = self.sum / self.count, self.sum_of_squares / self.count
-        variance = np.where(square > mean**2 * (1 + 1e-12), square - mean**2, 0)  # not rounding noise
-        # Values are not seen, so they get a rough guess: that of a stream of such rewards which stops
-        # with chance `stop` at each step. Its luck lies in the rewards, and in when it stops.
-        reward, stop, gamma = mean[..., -2:-1], mean[..., -1:], self.settings.gamma
+        n = len(self.mean)
+        timed_out = steps.ended & ~steps.terminated & steps.valid
+        seen = torch.cat([self.columns(steps), timed_out[..., None]], -1)
+        self.moments.add(seen.reshape(n, -1, seen.shape[-1]), steps.valid.reshape(n, -1, 1))
+        mean = self.moments.mean[..., :-1]
+        variance = self.moments.variance()[..., :-1]
+
+        # Where episodes mostly run out of time, there is no use in looking far past their end.
+        time_limits = self.moments.mean[..., -1]
+        gamma = np.maximum(0.9, 1 - self.settings.myopia * time_limits).clip(max=self.settings.gamma)
+        stop = mean[..., -1]
+        self.gamma = floats(gamma)
+        self.stop = floats(stop)
+
+        # Values are not seen, so they get a guess: the value of a stream of such rewards that stops
+        # at this rate. It varies with the rewards, and with the time at which it stops.
+        reward = mean[..., -2]
         length = 1 / (1 - gamma * (1 - stop))  # in discounted steps
-        luck = variance[..., -2:-1] + reward**2 * stop * (1 - stop) / (1 - gamma**2 * (1 - stop))
-        spread = np.sqrt(np.concatenate([variance, luck * (length / 2) ** 2], -1))
-        self.mean = torch.from_numpy(np.concatenate([mean, reward * length], -1)).float()
-        self.spread = torch.from_numpy(np.where(spread > 0, spread, 1)).float()
+        stopping = reward**2 * stop * (1 - stop) / (1 - gamma**2 * (1 - stop))
+        noise = np.sqrt(variance[..., -2] + stopping)
+        noise = np.where(noise > 0, noise, np.where(reward != 0, abs(reward), 1))
+        self.noise = floats(noise)
+        if self.settings.scaled:
+            spread = np.sqrt(variance)
+            spread = np.where(spread > 0, spread, np.maximum(1, abs(mean)))
+            self.mean = floats(np.dstack([mean, reward * length]))
+            self.spread = floats(np.dstack([spread, noise * (length + 1) / 2]))
 
     def standard(self, x: Tensor) -> Tensor:
-        """States, or whole rows of `facts`, in standard units."""
-        return (x - self.mean[..., : x.shape[-1]]) / self.spread[..., : x.shape[-1]]
+        """Return states, or whole rows of `columns`, in standard units."""
+        width = x.shape[-1]
+        return (x - self.mean[..., :width]) / self.spread[..., :width]
 
-    def with_each_action(self, states: Tensor) -> Tensor:
-        """[..., S] -> [..., A, S + A]: what a critic reads."""
-        shape = *states.shape[:-1], len(self.actions), -1
-        return torch.cat([states[..., None, :].expand(shape), self.actions.expand(shape)], -1)
+    def standard_columns(self, steps: Steps) -> tuple[Tensor, ...]:
+        """Return the states, their changes, the rewards and the terminations, in standard units."""
+        return self.standard(self.columns(steps)).split([self.size, self.size, 1, 1], -1)
+
+    @property
+    def reward_spread(self) -> Tensor:
+        return self.spread[..., -3]
+
+    @property
+    def value_spread(self) -> Tensor:
+        return self.spread[..., -1]
+
+    def inputs(self, states: Tensor, actions: Tensor) -> Tensor:
+        """Pair standard states [N, B, S] with encoded actions [..., C, A], as [N, B, C, inputs].
+
+        Fixed random sines of the state let a small net tell nearby states apart (Rahimi and Recht 2007).
+        """
+        sines = torch.sin(states @ self.frequencies + self.phases)
+        shape = (*states.shape[:2], actions.shape[-2], -1)
+        parts = [states[:, :, None], sines[:, :, None], actions / self.action_spread]
+        return torch.cat([part.expand(shape) for part in parts], -1)
 
     def value(self, standard: Tensor) -> Tensor:
+        """Return a net's output [N, B, C] in the units of the rewards."""
         return torch.addcmul(self.mean[..., -1:], standard, self.spread[..., -1:])
+
+
+class Moments:
+    """The mean and variance of each column, [n, 1, columns], in which recent rows weigh more."""
+
+    def __init__(self) -> None:
+        self.count: Any = 0
+        self.mean: Any = 0.0
+        self.square: Any = 0.0
+        self.low: Any = np.inf
+        self.high: Any = -np.inf
+
+    def add(self, rows: Tensor, valid: Tensor) -> None:
+        """Take in `rows` [n, B, columns], where `valid` [n, B, 1] is true."""
+        filled = rows.where(valid, rows[:, :1])  # padding must not set a record
+        self.low = np.minimum(self.low, filled.amin(1, keepdim=True).numpy())
+        self.high = np.maximum(self.high, filled.amax(1, keepdim=True).numpy())
+
+        count = valid.numpy().sum(1, keepdims=True)
+        self.count = self.count + count
+        share = 1 - (1 - count / self.count) ** 4  # the weight of a row grows as the cube of its number
+        weights = torch.from_numpy(valid.numpy() / count).mT
+        precise = filled.double()
+        mean = (weights @ precise).numpy()
+        square = (weights @ precise.square_()).numpy()
+        self.mean = self.mean + share * (mean - self.mean)
+        self.square = self.square + share * (square - self.square)
+
+    def variance(self) -> Array:
+        """A constant has none. A rare event has enough to put it at most 30 spreads from the rest."""
+        span = self.high.astype(float) - self.low
+        variance = np.maximum(self.square - self.mean**2, (span / 30) ** 2)
+        return np.where(span > 0, variance, 0)
+
+
+def discounted(x: Tensor, factor: Any, ended: Tensor) -> Tensor:
+    """Return x[t] + factor x[t + 1] + factor^2 x[t + 2] + ..., to the end of each episode."""
+    total = x.numpy().astype(np.float32)
+    carry = (factor * ~ended).numpy()
+    for t in reversed(range(total.shape[-1] - 1)):
+        total[..., t] += carry[..., t] * total[..., t + 1]
+    return torch.from_numpy(total)
+
+
+def distinct(states: Tensor) -> Tensor:
+    """Return only the first of `states` [N, B, S] if all B are alike, as they are in a bandit."""
+    first = states[:, :1]
+    return first if states.equal(first.expand_as(states)) else states
+
+
+class RandomActions:
+    """The random actions of epsilon-greedy play. Each repeats the last with chance `sticky`."""
+
+    def __init__(self, n: int, kind: Actions, sticky: float, rng: Generator) -> None:
+        self.kind = kind
+        self.sticky = sticky
+        self.rng = rng
+        self.last = kind.random(n, rng)
+
+    def mix(self, actions: Array, epsilon: float) -> tuple[Array, Array]:
+        """Replace each of `actions` with chance `epsilon`. Also return which ones were replaced."""
+        redrawn = self.rng.random(len(actions)) >= self.sticky
+        self.last[redrawn] = self.kind.random(int(redrawn.sum()), self.rng)
+        replaced = self.rng.random(len(actions)) < epsilon
+        mixed = actions.copy()
+        mixed[replaced] = self.last[replaced]
+        return mixed, replaced
 
 
 class Replay:
     """The latest rows that each of N tasks produced, in order and without padding."""
 
+    limit = 10_000
+
     def __init__(self, n: int, most: int, width: int) -> None:
-        self.rows, self.count = torch.zeros(n, min(most, 10_000), width), np.zeros((n, 1), int)
+        self.rows = np.zeros((n, min(most, self.limit), width), np.float32)
+        self.count = np.zeros(n, int)
 
-    def add(self, rows: Tensor, valid: Tensor) -> None:  # [N, 1, T, width], [N, 1, T]
-        task, t = valid[:, 0].numpy().nonzero()
-        self.rows.numpy()[task, (self.count[task, 0] + t) % self.rows.shape[1]] = rows.numpy()[task, 0, t]
-        self.count += valid.sum(-1).numpy()
+    def add(self, rows: Tensor, valid: Tensor) -> None:
+        """Keep those of `rows` [N, T, width] that are `valid` [N, T]."""
+        task, t = valid.numpy().nonzero()
+        place = (self.count[task] + t) % self.rows.shape[1]
+        self.rows[task, place] = rows.numpy()[task, t]
+        self.count += valid.sum(1).numpy()
 
-    def sample(self, rng: Generator, n: int, run: int = 1) -> Tensor:
-        """[N, n, run, width]: n runs of consecutive rows, which wrap from the newest to the oldest."""
-        held = self.count.clip(max=self.rows.shape[1])[..., None]
-        index = ((rng.random((len(held), n, 1)) * held).astype(int) + np.arange(run)) % held
-        return torch.from_numpy(self.rows.numpy()[np.arange(len(held))[:, None, None], index])
-
-
-def distinct(states: Tensor) -> Tensor:
-    """Only the first of [N, G, ...] if all G are alike, as in a bandit: no need to judge twice."""
-    return states[:, :1] if states.equal(states[:, :1].expand_as(states)) else states
-
-
-# ------------------------------- Stacked actors, and optimisers ---------------------------------
+    def sample(self, n: int, rng: Generator, run: int = 1) -> Tensor:
+        """Return n runs of consecutive rows, one after the other: [N, n x run, width]."""
+        held = self.count.clip(max=self.rows.shape[1])[:, None]
+        starts = (rng.random((len(held), n)) * held).astype(int)
+        places = starts.repeat(run, 1) + np.tile(np.arange(run), n)
+        task = np.arange(len(held))[:, None]
+        return torch.from_numpy(self.rows[task, places % held])
 
 
+# ---------------------------------------- Nets and optimiser ----------------------------------------
+
+
+def initialised(layer: nn.Module, fan_in: int, rng: Generator) -> Any:
+    """Fill a layer that was made on the "meta" device as torch would, but from `rng`."""
+    bound = fan_in**-0.5
+    for name, empty in layer.named_parameters():
+        setattr(layer, name, nn.Parameter(floats(rng.uniform(-bound, bound, empty.shape))))
+    return layer
+
+
+def mlp(sizes: Sequence[int], rng: Generator) -> nn.Sequential:
+    """Return linear layers of these sizes, with a ReLU between each two."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(sizes):
+        linear = nn.Linear(inputs, outputs, device="meta")
+        layers += [initialised(linear, inputs, rng), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers[:-1])
+
+
+def lstm(inputs: int, width: int, rng: Generator) -> nn.LSTM:
+    return initialised(nn.LSTM(inputs, width, batch_first=True, device="meta"), width, rng)
+
+
+def run_lstm(net: nn.LSTM, x: Tensor, valid: Tensor, memory: tuple) -> tuple[Tensor, tuple]:
+    """Return the outputs for `x` [N, T, inputs], and the memory after each row's last valid step."""
+    if valid.all():  # packing hides the padding, but is slower
+        return net(x, memory)
+    packed = nn.utils.rnn.pack_padded_sequence(x, valid.sum(1), batch_first=True, enforce_sorted=False)
+    outputs, memory = net(packed, memory)
+    outputs, _ = nn.utils.rnn.pad_packed_sequence(outputs, batch_first=True)
+    return outputs, memory
+
+
+def count_weights(sizes: Sequence[int]) -> list[int]:
+    return [(inputs + 1) * outputs for inputs, outputs in pairwise(sizes)]
+
+
+@dataclass
 class Stack:
     """N separate ReLU networks that run as one. Row i of `weights` is all of network i."""
 
-    def __init__(self, sizes: Sequence[int], weights: Tensor) -> None:
-        self.sizes, self.weights = sizes, weights
+    sizes: Sequence[int]
+    weights: Tensor
+    actions: Actions  # what the outputs stand for, if the networks are actors
 
-    @classmethod
-    def fresh(cls, sizes: Sequence[int], n: int, rng: Generator) -> Stack:
-        """Initialised as nn.Linear is, but for a last layer near 0: a new actor acts at random."""
+    @staticmethod
+    def fresh(sizes: Sequence[int], n: int, actions: Actions, rng: Generator) -> Stack:
+        """Initialise as nn.Linear does, but with a last layer near 0: a new actor prefers no action."""
         bounds = np.array(sizes[:-1]) ** -0.5
         bounds[-1] /= 100
-        bounds = bounds.repeat([(inputs + 1) * outputs for inputs, outputs in pairwise(sizes)])
-        weights = (2 * rng.random((n, len(bounds)), np.float32) - 1) * bounds.astype(np.float32)
-        return cls(sizes, torch.from_numpy(weights).requires_grad_())
+        bounds = bounds.repeat(count_weights(sizes))
+        uniform = 2 * rng.random((n, len(bounds)), np.float32) - 1
+        weights = floats(uniform) * floats(bounds)
+        return Stack(sizes, weights.requires_grad_(), actions)
 
     def layers(self) -> list[tuple[Tensor, Tensor]]:
-        """Views of the weights [N, outputs, inputs] and biases [N, outputs, 1]."""
-        shapes = [(outputs, n) for inputs, outputs in pairwise(self.sizes) for n in (inputs, 1)]
-        parts = self.weights.split([rows * columns for rows, columns in shapes], 1)
-        views = [part.unflatten(1, shape) for part, shape in zip(parts, shapes)]
-        return list(zip(views[::2], views[1::2]))
+        """Return views of each layer's weights [N, outputs, inputs] and biases [N, outputs, 1]."""
+        lengths = []
+        for inputs, outputs in pairwise(self.sizes):
+            lengths += [outputs * inputs, outputs]
+        parts = self.weights.split(lengths, 1)
+        layers = []
+        for weight, bias in zip(parts[::2], parts[1::2]):
+            layers.append((weight.unflatten(1, (bias.shape[1], -1)), bias[:, :, None]))
+        return layers
 
     def __call__(self, x: Tensor, layers: list | None = None) -> Tensor:
-        """[N, ..., inputs] -> [N, outputs, ...]: torch is much faster with the short axis first."""
-        hidden = x.flatten(1, -2).mT
+        """Map inputs [N, B, inputs] to outputs [N, B, outputs]."""
+        hidden = x.mT  # torch is much faster with the long axis last
         for depth, (weight, bias) in enumerate(layers or self.layers()):
-            hidden = torch.baddbmm(bias, weight, hidden.relu_() if depth else hidden)
-        return hidden.unflatten(2, x.shape[1:-1])
-
-    def log_policy(self, states: Tensor) -> Tensor:
-        return self(states).log_softmax(1).movedim(1, -1)  # [N, ..., A]
+            if depth > 0:
+                hidden = hidden.relu_()
+            hidden = torch.baddbmm(bias, weight, hidden)
+        return hidden.mT
 
     def unscaled(self, scales: Scales) -> Stack:
-        """A copy that takes raw observations, where this one takes standard ones."""
-        copy = Stack(self.sizes, self.weights.detach().clone())
+        """Return a copy that takes raw observations, where this one takes standard ones."""
+        copy = replace(self, weights=self.weights.detach().clone())
         weight, bias = copy.layers()[0]
-        weight /= scales.spread[:, 0, :, : scales.size]
-        bias -= weight @ scales.mean[:, 0, :, : scales.size].mT
+        weight /= scales.spread[..., : scales.size]
+        bias -= weight @ scales.mean[..., : scales.size].mT
         return copy
 
-    def policy(self, rng: Generator) -> Policy:
+    def policy(self, rng: Generator, explore: bool = False) -> Policy:
+        """Return the actors' policy. Each actor plays an equal run of consecutive rows."""
         layers = self.layers()
+        choose = self.actions.explore if explore else self.actions.sample
 
-        def act(states: Array) -> Array:  # Gumbel noise makes the argmax a draw from the softmax
-            logits = self(torch.from_numpy(states), layers).numpy()
-            return (logits + rng.gumbel(size=logits.shape)).argmax(1)
+        def act(states: Array, playing: Array) -> Array:
+            by_actor = states.reshape(len(self.weights), -1, states.shape[1])
+            outputs = self(torch.from_numpy(by_actor), layers).numpy()
+            return choose(outputs.reshape(len(states), -1), rng)
 
         return act
 
     def module(self, i: int) -> nn.Sequential:
-        """Actor i as plain torch, from an observation to the probability of each action."""
-        with torch.random.fork_rng(devices=[]):
-            net = mlp(self.sizes).append(nn.Softmax(-1))
+        """Return actor i as plain torch, from an observation to probabilities or to the action."""
+        net = mlp(self.sizes, np.random.default_rng(0)).append(self.actions.last_layer)
         nn.utils.vector_to_parameters(self.weights[i].detach().clone(), net.parameters())
         return net
 
 
 class Adam:
-    """Adam for each row of `weights` apart. (torch.optim also takes a second to import.)"""
+    """Adam, which may orthogonalise the step of each matrix, as Muon does (Jordan et al. 2024).
 
-    def __init__(self, weights: Tensor, momentum: float) -> None:
-        self.weights, self.momentum = weights, momentum
-        self.mean, self.square = torch.zeros(2, *weights.shape)
-        self.count = torch.zeros(len(weights), 1)
+    It is written out because the first use of torch.optim imports for over a second, which is a
+    third of a cartpole run. It treats each weight apart, so stacked actors stay separate.
+    """
 
-    def forget(self, rows: Array) -> None:
-        self.mean[rows] = self.square[rows] = self.count[rows] = 0
+    def __init__(self, parameters: Iterable[Tensor], momentum: float, orthogonal: bool = False) -> None:
+        self.parameters = list(parameters)
+        self.momentum = momentum
+        self.orthogonal = orthogonal
+        self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self.count = 0
 
-    def direction(self, gradient: Tensor) -> Tensor:
-        gradient = gradient + 1e-15  # keeps the moments of dead units out of slow denormal numbers
+    def descend(self, loss: Tensor, rate: float) -> None:
+        """Take one step down the gradient of `loss`. No other parameter gets a gradient."""
+        gradients = torch.autograd.grad(loss, self.parameters)
         self.count += 1
-        self.mean.lerp_(gradient, 1 - self.momentum)
-        self.square.lerp_(gradient.square_(), 1 - 0.95)
-        correction = (1 - 0.95**self.count).sqrt() / (1 - self.momentum**self.count)
-        return (self.mean * correction).div_(self.square.sqrt().add_(1e-8))
-
-    def descend(self, loss: Tensor, rate: float) -> None:
-        self.weights.data.sub_(self.direction(*torch.autograd.grad(loss, self.weights)), alpha=rate)
-
-
-class SharedAdam(Adam):
-    """Adam for all the parameters of a module, which may orthogonalise the step of each matrix."""
-
-    def __init__(self, net: nn.Module, settings: Any) -> None:
-        self.parameters, self.orthogonal = list(net.parameters()), settings.orthogonal
-        row = nn.utils.parameters_to_vector(self.parameters).detach()
-        nn.utils.vector_to_parameters(row, self.parameters)  # they become views of it, and move with it
-        super().__init__(row[None], settings.momentum)
-
-    def descend(self, loss: Tensor, rate: float) -> None:
-        gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, self.parameters)])
-        step = self.direction(gradient[None])[0]
-        for part, parameter in zip(step.split([p.numel() for p in self.parameters]), self.parameters):
-            if self.orthogonal and parameter.ndim == 2:
-                part.view_as(parameter).copy_(orthogonalise(part.view_as(parameter)))
-        self.weights -= rate * step
+        correction = (1 - 0.95**self.count) ** 0.5 / (1 - self.momentum**self.count)
+        for parameter, gradient, mean, square in zip(self.parameters, gradients, self.means, self.squares):
+            gradient = gradient + 1e-15  # keeps the moments of dead units out of slow denormal numbers
+            mean.lerp_(gradient, 1 - self.momentum)
+            square.lerp_(gradient.square_(), 1 - 0.95)
+            step = mean / square.sqrt().add_(1e-8)
+            if self.orthogonal and step.ndim == 2:
+                parameter.data.sub_(orthogonalise(step), alpha=rate)
+            else:
+                parameter.data.sub_(step, alpha=rate * correction)
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Bring all singular values near one size, by Muon's iteration (Jordan et al. 2024)."""
-    if len(matrix) > len(matrix.T):
+    """Bring all singular values near one size, by Muon's Newton-Schulz iteration."""
+    rows, columns = matrix.shape
+    if rows > columns:
         return orthogonalise(matrix.T).T
     x = matrix / (matrix.norm() + 1e-12)
     for _ in range(4):
         gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x * 0.2 * len(x.T) ** 0.5  # about as long as a step of Adam
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        x = torch.addmm(x, polynomial, x, beta=3.4445)
+    return x * (0.2 * columns**0.5)  # about as long as a step of Adam
 
 
-def count_observations(tasks: Tasks) -> int:
-    return Episodes(tasks, np.zeros(2, int), 1, np.random.default_rng(0)).n_observations
+# --------------------------------------------- Learners ---------------------------------------------
 
 
-def mlp(sizes: Sequence[int]) -> nn.Sequential:
-    layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU(True))]
-    return nn.Sequential(*layers[:-1])
+class Lesson(NamedTuple):
+    """What stage 2 has made of its N tasks so far."""
+
+    actors: Stack  # on raw observations
+    embeddings: Tensor = torch.empty(0)  # [N, K], if the algorithm has them
 
 
-# ------------------------------------------- Scoring -------------------------------------------
+class Learner(nn.Module):
+    """What an algorithm brings to a new task. It is all that `adapt`, `save` and `load` rely on."""
+
+    name: ClassVar[str]
+    Settings: ClassVar[Any]
+
+    def __init__(self, n_observations: int, actions: Actions, settings: Any) -> None:
+        super().__init__()
+        self.n_observations = n_observations
+        self.actions = actions
+        self.settings = settings
+        self.actor_sizes = self.sizes_of_actor(n_observations, actions, settings)
+        self.scales = Scales(n_observations, actions, settings)
+        self.train_steps = 0
+        self.train_seconds = 0.0
+        self.trained_on: dict[str, Any] = {}
+        self.history: list[dict[str, Any]] = []
+
+    @classmethod
+    @library_call()
+    def untrained(cls, family: Tasks, preset: str = "default", **overrides: Any) -> Any:
+        """Check the family and the settings, and build the nets from the seed."""
+        settings = cls.Settings.of(family, preset, **overrides).fitted_to(horizon_of(family))
+        actions = actions_of(family)
+        tasks = family.sample(1, 0)
+        learner = cls(count_observations(tasks), actions, settings)
+        learner.trained_on = {"family": type(family).__name__, "seed": settings.seed}
+        learner.check_training(horizon_of(family))
+        learner.check_test(tasks, settings)
+        return learner
+
+    @staticmethod
+    def sizes_of_actor(n_observations: int, actions: Actions, settings: Any) -> list[int]:
+        hidden = [settings.actor_width] * settings.actor_depth
+        return [n_observations, *hidden, actions.size]
+
+    def lessons(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Lesson]:
+        """Run stage 2, and yield the actors after each count of trials that `is_scored`."""
+        raise NotImplementedError
+
+    def check_training(self, horizon: int) -> None:
+        """Refuse a stage 1 that would pass a limit. MAML and AC have limits of their own."""
+        settings = self.settings
+        batch = settings.actors * settings.segment
+        survey = SURVEY_SEGMENTS if settings.scaled else 0
+        steps = batch * (settings.updates + survey)
+        require(
+            steps <= settings.max_steps, f"stage 1 would take {steps:,} steps: raise max_steps to allow it"
+        )
+        weights = sum(parameter.numel() for parameter in self.parameters())
+        held = 8 * weights + settings.actors * self.floats_per_task(settings.segment, settings.segment)
+        require_fits(held, "what one update of stage 1 holds")
+
+    def check_test(self, tasks: Tasks, settings: Any) -> None:
+        """Refuse tasks that do not fit, and a stage 2 that would pass a limit."""
+        ours = f"{self.n_observations} observations and {self.actions}"
+        theirs = f"{count_observations(tasks)} observations and {actions_of(tasks)}"
+        require(ours == theirs, f"trained for {ours}, but the tasks have {theirs}")
+        kept = settings.test_tasks * (settings.trials + sum(count_weights(self.actor_sizes)))
+        require_fits(kept, "test_tasks x (trials + actor weights)")
+        require_fits(
+            3 * self.floats_in_stage_2(horizon_of(tasks), settings), "what stage 2 holds for 3 tasks"
+        )
+
+    def floats_per_task(self, steps: int, judged: int) -> int:
+        """Estimate the numbers held to read so many `steps`, and to judge and learn from so many states."""
+        settings = self.settings
+        basic_critic = self.scales.n_inputs + settings.basic_width + 2 * settings.basic_outputs
+        meta_critic = settings.embedding + settings.meta_width * settings.meta_depth
+        pairs = 3 * steps + judged * self.actions.n_candidates
+        critic = pairs * (basic_critic + meta_critic) + 8 * settings.basic_outputs**2
+        actor = 8 * sum(count_weights(self.actor_sizes)) + 3 * judged * sum(self.actor_sizes)
+        return 10 * steps * (self.n_observations + settings.task_width) + critic + actor
+
+    def floats_in_stage_2(self, horizon: int, settings: Any) -> int:
+        replay = min(settings.trials * horizon, Replay.limit) * (2 * self.n_observations + self.actions.size)
+        return replay + self.floats_per_task(horizon, 64)
 
 
-@dataclass
-class Run:
-    """How well new tasks were learned."""
+class Log:
+    """Counts the work of stage 1, keeps its history in the learner, and reports its progress."""
 
-    trials: list[int]  # 0 to 5, every multiple of 5, and the budget
-    task_scores: Array  # [len(trials), tasks]
-    terminated: Array  # [len(trials)], the share of scored episodes that ended by a fall or a goal
-    actors: Stack  # after the last trial; `actors.module(i)` takes one out
-    embeddings: Tensor  # [tasks, embedding], after the last trial
-    trial_returns: Array  # [trials, tasks], what each trial earned
+    def __init__(self, learner: Learner, updates: int, progress: Progress) -> None:
+        require(callable(progress), f"give settings by name: {progress!r} stands where `progress` goes")
+        self.learner = learner
+        self.progress = progress
+        self.began = time.perf_counter()
+        self.updates_done = 0
+        self.updates_left = updates
+        self.losses: list[float] = []
+        self.status = Status(0.0)
 
-    @property
-    def scores(self) -> Array:
-        """The learning curve: the mean score over the tasks after each count of `trials`."""
-        return self.task_scores.mean(1)
+    def end_update(self, steps: int, loss: Tensor | None = None) -> None:
+        if loss is not None:
+            require_bounded(loss, "critic")
+            self.losses.append(loss.item())
+        self.updates_done += 1
+        self.updates_left -= 1
+        self.learner.train_steps += steps
+        self.learner.train_seconds = time.perf_counter() - self.began
+        done = self.updates_done / (self.updates_done + self.updates_left)
+        self.progress(self.status._replace(done=done))
 
-
-def score(actors: Stack, tasks: Any, task: Array, repeats: int, rng: Generator) -> Array:
-    """[2, N]: each actor's mean return, and how often it terminated. These episodes teach nothing."""
-    if hasattr(tasks, "expected_rewards"):  # a bandit's score is exact
-        states = np.array(tasks.observe(tasks.reset(task, rng)), np.float32)
-        policy = actors.log_policy(torch.from_numpy(states[:, None])).exp().numpy()[:, 0]
-        return np.stack([(policy * tasks.expected_rewards(task)).sum(1), np.ones(len(task))])
-    steps = rollout(Episodes(tasks, task, repeats, rng), actors.policy(rng))
-    return torch.stack([steps.rewards.double(), steps.terminated]).sum(-1).mean(-1).numpy()
-
-
-def play(actors: Stack, tasks: Any, rng: Generator) -> Any:
-    """Play one episode of each task."""
-    steps = rollout(Episodes(tasks, np.arange(len(tasks)), 1, rng), actors.policy(rng))
-    return SimpleNamespace(
-        **steps._replace(states=steps.states[:, :, :-1])._asdict(), next_states=steps.results
-    )
-
-
-def chunks(n: int) -> list[Array]:
-    """Task numbers, a few hundred at a time: memory stays flat and the work stays in the cache."""
-    return np.array_split(np.arange(n), math.ceil(n / 256))
+    def end_round(self, returns: Any) -> None:
+        loss = float(np.mean(self.losses)) if self.losses else None
+        self.losses = []
+        self.status = Status(0.0, loss, float(np.mean(returns)))
+        history = self.learner.history
+        history.append({"update": self.updates_done, "loss": loss, "return": self.status.mean_return})
+        if len(history) > 100:  # drop an entry where they lie closest together
+            gaps = np.diff([entry["update"] for entry in history[:-1]])
+            del history[1 + gaps.argmin()]
 
 
-def use_one_core() -> None:
-    """Set this process up for small nets, which more threads and fresh memory pages only slow."""
-    torch.set_num_threads(1)
-    np.empty(31 << 20, np.uint8)  # after freeing this, glibc keeps smaller blocks instead of remapping
+def is_scored(trial: int, budget: int) -> bool:
+    return trial < 5 or trial % 5 == 0 or trial == budget
+
+
+def require_fits(count: int, what: str) -> None:
+    require(count <= MAX_FLOATS, f"{what} comes to {count:,} numbers; the limit is {MAX_FLOATS:,}")

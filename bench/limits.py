@@ -1,17 +1,17 @@
 """Recompute the yardsticks that the docs quote. These may know the tasks; no learner uses them."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from hmcn.commands import report, tables
-
 import envs
-import hmcn
 import stats
+from hmcn.commands import report, tables
+from hmcn_scoring import score
 
 WIN = 32  # an arm's record is wins * WIN + losses, in 10 bits
 
@@ -22,15 +22,19 @@ def bandit_optima(arms: int, budgets: list[int]) -> list[float]:
     A state is the sorted records of the arms. Its weight is the prior chance of one sequence of
     outcomes with those records, so a loss weighs what the win leaves of its parent.
     """
-    shifts, keys, weight = 10 * np.arange(arms), np.zeros(1, np.int64), np.ones(1)
-    children, stop = [], []
+    shifts = 10 * np.arange(arms)
+    keys = np.zeros(1, np.int64)
+    weight = np.ones(1)
+    children = []
+    stop = []
     for pulls in range(max(budgets) + 1):
         records = (keys[:, None] >> shifts & 1023).astype(np.int16)
         moves = np.kron([[WIN], [1]], np.eye(arms)).astype(np.int16)  # wins, then losses
         after = [np.sort(records + move, axis=1) @ (1 << shifts) for move in moves]
         keys, index = np.unique(np.concatenate(after), return_inverse=True)
         won, lost = index.astype(np.int32).reshape(2, arms, -1)
-        losses, following = (records % WIN).sum(1), np.empty(len(keys))
+        losses = (records % WIN).sum(1)
+        following = np.empty(len(keys))
         clean = losses == 0  # without a loss, the posterior is still a Dirichlet
         following[won[:, clean]] = weight[clean] * (records[clean].T // WIN + 1) / (pulls + arms)
         for n in range(pulls + 1):
@@ -51,24 +55,32 @@ def bandit_optima(arms: int, budgets: list[int]) -> list[float]:
 def even_pulls(arms: int, pulls: int) -> float:
     """Pull the arms in turn, then pick the best mean under each arm's own Beta prior."""
     rng = np.random.default_rng(0)
-    chances, counts = envs.Bandit(arms).draw(10**6, rng), np.bincount(np.arange(pulls) % arms)
+    chances = envs.Bandit(arms).draw(10**6, rng)
+    counts = np.bincount(np.arange(pulls) % arms)
     picked = ((rng.binomial(counts, chances) + 1) / (counts + arms)).argmax(1)
     return chances[np.arange(len(picked)), picked].mean()
 
 
-def mean_return(tasks: envs.Family, policy: hmcn.Policy, episodes: int) -> np.ndarray:
-    running = hmcn.Episodes(tasks, np.arange(len(tasks)), episodes, np.random.default_rng(0))
-    steps = hmcn.rollout(running, policy)
-    return steps.rewards.sum(-1).mean(1).numpy()
+def mean_return(tasks: envs.Family, rule: Callable, episodes: int) -> np.ndarray:
+    """Score each task under a rule from states [tasks, episodes, S] to actions [tasks, episodes]."""
+
+    def policy(states: np.ndarray, playing: np.ndarray) -> np.ndarray:
+        return rule(states.reshape(len(tasks), episodes, -1)).ravel()
+
+    returns, _ = score(policy, tasks, np.arange(len(tasks)), episodes, np.random.default_rng(0))
+    return returns
 
 
 def best_car(height: float, n: int = 400) -> float:
     """Value iteration on an n x n grid, then the score of its greedy policy on the real car."""
-    car, low, span = envs.MountainCar().given([[height]]), np.array([-1.2, -0.07]), np.array([1.8, 0.14])
+    car = envs.MountainCar().given([[height]])
+    low = np.array([-1.2, -0.07])
+    span = np.array([1.8, 0.14])
 
     def lookahead(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The four grid corners that each action leads to, and their weights (0 at the goal)."""
-        both, action = np.tile(states, (2, 1)).astype(float), np.arange(2).repeat(len(states))
+        both = np.tile(states, (2, 1)).astype(float)
+        action = np.arange(2).repeat(len(states))
         after, _, goal, _ = car.step(0 * action, both, action, np.random.default_rng(0))
         cell, part = np.divmod(((after - low) / span * (n - 1)).clip(0, n - 1 - 1e-9), 1)
         corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[:, None]
@@ -77,7 +89,9 @@ def best_car(height: float, n: int = 400) -> float:
     def q(index: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return (value[index] * weight).sum(0).reshape(2, -1) - 1
 
-    grid, value = lookahead(low + span * np.indices((n, n)).reshape(2, -1).T / (n - 1)), np.zeros(n * n)
+    points = np.indices((n, n)).reshape(2, -1).T / (n - 1)
+    grid = lookahead(low + span * points)
+    value = np.zeros(n * n)
     for _ in range(250):
         value = q(*grid).max(0)
     return mean_return(car, lambda states: q(*lookahead(states[0])).argmax(0)[None], 5000)[0]
@@ -88,7 +102,8 @@ def one_controller_for_all_poles() -> float:
     poles = np.vstack([envs.named(task)[0].sample(100).params for task in report.POLES])
     hard = [[1, 0.1, 1], [8, 0.1, 1], [0.5, 1, 1], [0.5, 3, 1]]
     gains = 10 ** np.random.default_rng(0).uniform(-2, 1, (500, 4))
-    rules, tasks = gains.repeat(len(hard), 0)[..., None], envs.CartPole().given(hard * len(gains))
+    rules = gains.repeat(len(hard), 0)[..., None]
+    tasks = envs.CartPole().given(hard * len(gains))
     scores = mean_return(tasks, lambda states: (states @ rules)[..., 0] > 0, 10)
     best = gains[scores.reshape(len(gains), -1).min(1).argmax()]
     return mean_return(envs.CartPole().given(poles), lambda states: states @ best > 0, 20).min()
@@ -100,9 +115,6 @@ def main() -> None:
         budgets = [pulls for n, pulls in report.TABLE_3 if n == arms]
         for pulls, best in zip(budgets, bandit_optima(arms, budgets)):
             rows.append([arms, pulls, f"{even_pulls(arms, pulls):.4f}", f"{best:.4f}"])
-    rows += [
-        [arms, pulls, f"{even_pulls(arms, pulls):.4f}", ""] for arms, pulls in [(3, 10), (5, 20), (10, 40)]
-    ]
     print(tables.table(["arms", "pulls", "even", "optimum"], rows))
     for height in 0.2, 0.5, 1.0:
         print(f"mountain car at height {height}, by value iteration: {best_car(height):.1f}")

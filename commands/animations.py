@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import hmcn
-import hmcn_parts
+import hmcn_scoring
 
 from .plots import new_figure
 
@@ -41,11 +41,11 @@ def play(critic: Any, task: Any, trials: int) -> Episode:
     """Adapt an actor for so many trials, and let it play one episode."""
     actors = hmcn.adapt(critic, task, trials=trials).actors
     rng = np.random.default_rng(critic.settings.seed)
-    steps = hmcn_parts.play(actors, task, rng)
+    steps = hmcn_scoring.play(actors, task, rng)
     length = int(steps.valid.sum())
-    start = steps.states[0, 0, :1]
-    later = steps.next_states[0, 0, :length]
-    rewards = steps.rewards[0, 0, :length]
+    start = steps.states[0, :1]
+    later = steps.next_states[0, :length]
+    rewards = steps.rewards[0, :length]
     label = f"after {trials} trials" if trials else "before"
     return Episode(label, np.concatenate([start, later]), np.asarray(rewards))
 

@@ -101,6 +101,7 @@ def load(path: str, job: Job) -> Any:
 def origin(critic: Any, task: Task) -> str:
     """Say what a loaded critic was trained on, which need not be what it is tested on."""
     details = dict(critic.trained_on)
+    details.pop("retired_settings", None)
     family = details.pop("family", "a task that its file does not name")
     name = details.pop("task", family)
     listed = ", ".join(f"{key} {value}" for key, value in details.items())

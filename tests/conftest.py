@@ -4,9 +4,9 @@ import shlex
 import sys
 
 import pytest
-from hmcn.commands import single
 
 from hmcn import experiments
+from hmcn.commands import single
 
 
 @pytest.fixture

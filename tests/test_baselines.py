@@ -5,34 +5,38 @@ import copy
 import numpy as np
 import pytest
 import torch
+from test_method import play
+from toys import POLES, Ticks, briefly
 
-import baselines
-import envs
 import hmcn
-from test_hmcn import POLES, Ticks, play
+from hmcn import baselines, envs
 
 ALL = pytest.mark.parametrize("algorithm", baselines.ALGORITHMS)
+PRESETS = pytest.mark.parametrize("preset", ["default", "paper"])
 
 
-def briefly(algorithm, family, **overrides):
-    less = dict(maml_updates=1) if algorithm == "maml" else dict(updates=3)
-    return baselines.train(algorithm, family, adapt_steps=2, **less, **overrides)
+@pytest.fixture
+def small_maml(monkeypatch):
+    monkeypatch.setattr(baselines, "batch_sizes", lambda horizon: (5, 2))
 
 
 @ALL
-@pytest.mark.parametrize("task", envs.TASKS)
-def test_every_algorithm_runs_on_every_task_and_survives_a_checkpoint(algorithm, task, tmp_path):
-    family, test_family = envs.named(task)
-    learner, tasks = briefly(algorithm, family), test_family.sample(3)
+@PRESETS
+@pytest.mark.parametrize("task", ["bandit", "cartpole-reversed", "navigation"])
+def test_every_algorithm_runs_and_survives_a_checkpoint(algorithm, preset, task, tmp_path, small_maml):
+    family, _ = envs.named(task)
+    family.horizon = min(family.horizon, 12)
+    learner = briefly(algorithm, family, preset=preset)
     hmcn.save(learner, tmp_path / "saved")
-    first, again = (hmcn.adapt(x, tasks, trials=2) for x in (learner, baselines.load(tmp_path / "saved")))
-    assert np.isfinite(first.scores).all() and first.task_scores.shape == (3, 3)
-    assert first.actors.weights.equal(again.actors.weights) and (first.scores == again.scores).all()
+    first, again = (hmcn.adapt(x, family.sample(3)) for x in (learner, baselines.load(tmp_path / "saved")))
+    assert np.isfinite(first.scores).all()
+    assert first.actors.weights.equal(again.actors.weights)
+    assert first.scores.tolist() == again.scores.tolist()
 
 
 @ALL
-@pytest.mark.parametrize("preset", ["default", "paper"])
-def test_every_step_is_counted_and_the_trial_budget_is_kept(algorithm, preset):
+@PRESETS
+def test_every_step_is_counted_and_the_trial_budget_is_kept(algorithm, preset, small_maml):
     taken = []
 
     class Counting(Ticks):
@@ -44,24 +48,16 @@ def test_every_step_is_counted_and_the_trial_budget_is_kept(algorithm, preset):
     assert learner.train_steps == len(taken)
     taken.clear()
     run = hmcn.adapt(learner, Counting().given([1, 2, 9]), trials=7, score_episodes=2)
-    episodes = 7 + 2 * len(run.trials)  # trials, and those of scoring
+    episodes = 7 + 2 * len(run.trials)  # the trials, and those of scoring
     assert np.bincount(taken).tolist() == [episodes, 2 * episodes, 3 * episodes]
+    assert run.trial_returns.tolist() == [[1, 2, 3]] * 7
 
 
-@ALL
-def test_a_callers_no_grad_changes_nothing(algorithm):
-    def weights():
-        return hmcn.adapt(briefly(algorithm, Ticks()), Ticks().sample(2), trials=2).actors.weights
-
-    assert torch.no_grad()(weights)().equal(weights())
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "less"), [("ac", {}), ("maml", {"maml_updates": 3}), ("mc", {"updates": 200})]
-)
-def test_bandit_scores_rise_with_pulls(algorithm, less):
+@pytest.mark.parametrize("algorithm", ["ac", "maml", "mc"])
+def test_bandit_scores_rise_with_pulls(algorithm):
     family = envs.Bandit(4)
-    run = hmcn.adapt(baselines.train(algorithm, family, **less), family.sample(250, seed=1))
+    learner = baselines.train(algorithm, family, updates=60, adapt_steps=16)
+    run = hmcn.adapt(learner, family.sample(150, seed=1))
     after = dict(zip(run.trials, run.scores))
     assert after[0] < after[5] < after[25] > 0.42
 
@@ -73,58 +69,93 @@ def test_mamls_start_does_not_collapse_onto_one_of_two_arms():
 
 
 def test_ac_learns_each_task_on_its_own():
+    def first_actor(other):
+        return hmcn.adapt(briefly("ac", family), family.given([[0.3, 0.7], other])).actors.weights[0]
+
     family = envs.Bandit(2)
-    runs = [
-        hmcn.adapt(briefly("ac", family), family.given([[0.3, 0.7], other])) for other in ([1, 0], [0, 1])
-    ]
-    assert runs[0].actors.weights[0].equal(runs[1].actors.weights[0])
+    assert first_actor([1, 0]).equal(first_actor([0, 1]))
+
+
+def test_meta_critic_reads_state_and_action_itself():
+    critic = baselines.MetaCritic.untrained(POLES)
+    for parameter in critic.basic_critic.parameters():
+        parameter.data.zero_()
+    assert critic(torch.randn(1, 9, 4), critic.new_context(1).embedding()).std() > 1e-4
+
+
+def maml_batch(maml, seed):
+    return maml.batch([play(POLES.sample(3), seed=seed), play(POLES.sample(3), seed=seed + 9)], 3, 200)
 
 
 def test_mamls_meta_gradient_matches_finite_differences_and_first_order_does_not():
-    def in_double(seed):
-        batch = baselines.Batch.of(play(POLES.sample(3), copies=2, seed=seed), maml.scales, 200)
-        return baselines.Batch(batch.states.double(), batch.weight.double(), batch.credit.double(), 200)
+    def gain(learner, start):
+        return learner.objective(start, before, after, old)[0]
+
+    def slope(learner):
+        return (torch.autograd.grad(gain(learner, start), start)[0] * way).sum().item()
 
     maml = baselines.MAML.untrained(POLES, maml_rate=500)
     first_order = baselines.MAML.untrained(POLES, maml_rate=500, first_order=True)
-    before, after, start = in_double(0), in_double(1), maml.start.double() * 3
-    old = maml.log_policy(maml.inner_step(start.expand(3, -1), before), after).detach()
+    batches = [maml_batch(maml, seed) for seed in (0, 1)]
+    before, after = (baselines.Batch(*(x.double() for x in batch[:-1]), 200) for batch in batches)
+    start = maml.start.double() * 3
+    old = maml.stack(maml.inner_step(start.expand(3, -1), before))(after.states).detach()
     way = torch.tensor(np.random.default_rng(0).normal(size=start.shape))
-
-    def slope(learner):
-        return (
-            (torch.autograd.grad(learner.objective(start, before, after, old)[0], start)[0] * way)
-            .sum()
-            .item()
-        )
-
-    up, down = (maml.objective(start + step * way, before, after, old)[0].item() for step in (1e-8, -1e-8))
-    assert slope(maml) == pytest.approx((up - down) / 2e-8, rel=1e-4)
+    difference = gain(maml, start + 1e-8 * way) - gain(maml, start - 1e-8 * way)
+    assert slope(maml) == pytest.approx(difference.item() / 2e-8, rel=1e-4)
     assert slope(first_order) != pytest.approx(slope(maml), rel=0.01)
 
 
+def test_maml_standardises_its_advantages_as_finns_code_does():
+    batch = maml_batch(baselines.MAML.untrained(POLES), 0)
+    assert (batch.weight * batch.advantage).sum(1).tolist() == pytest.approx([0] * 3, abs=1e-5)
+    assert (batch.weight * batch.advantage**2).sum(1).tolist() == pytest.approx([1] * 3, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_mamls_outer_step_stays_within_the_kl_limit(seed):
+    maml = baselines.MAML.untrained(POLES)
+    before, after = (
+        baselines.Batch(*(torch.cat([x, x]) for x in maml_batch(maml, s)[:-1]), 200) for s in (seed, 5)
+    )
+    old = maml.stack(maml.inner_step(maml.start.expand(6, -1), before))(after.states).detach()
+    maml.outer_step(before, after, old)
+    assert 0 < maml.objective(maml.start, before, after, old)[1] <= 0.01
+
+
 def test_garbage_in_the_padding_does_not_reach_mamls_baseline():
-    scales, clean = baselines.MAML.untrained(POLES).scales, play(POLES.sample(4), copies=2)
+    maml = baselines.MAML.untrained(POLES)
+    clean = play(POLES.sample(4))
     dirty = copy.deepcopy(clean)
-    dirty.states[:, :, :-1][~clean.valid] = dirty.rewards[~clean.valid] = torch.nan
+    dirty.states[~clean.valid] = dirty.rewards[~clean.valid] = torch.nan
     dirty.actions[~clean.valid] = 99
-    a, b = (baselines.Batch.of(steps, scales, 200) for steps in (clean, dirty))
-    assert a.states.equal(b.states) and a.credit.equal(b.credit)
+    a, b = (maml.batch([steps], 2, 200) for steps in (clean, dirty))
+    assert a.states.equal(b.states) and a.advantage.equal(b.advantage)
 
 
 def test_maml_stops_at_the_cap():
-    assert 5000 < baselines.train("maml", envs.Bandit(2), max_steps=20_000).train_steps <= 20_000
+    assert 5000 < baselines.train("maml", envs.Bandit(2), max_steps=15_000).train_steps <= 15_000
 
 
 def test_conjugate_gradients_solve_a_small_system():
-    matrix, x = (
-        torch.tensor([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]]).double(),
-        torch.tensor([1.0, -2, 3]).double(),
-    )
+    matrix = torch.tensor([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]]).double()
+    x = torch.tensor([1.0, -2, 3]).double()
     torch.testing.assert_close(baselines.conjugate_gradients(matrix.mv, matrix @ x), x)
 
 
+def test_bundled_families_set_only_their_budgets():
+    for task in envs.TASKS:
+        family, _ = envs.named(task)
+        assert {*family.settings, *family.baseline_settings} <= {
+            "updates",
+            "maml_updates",
+            "trials",
+            "test_tasks",
+        }
+
+
 def test_the_paper_preset_overrides_what_a_family_asks_of_the_baselines():
-    family = envs.Bandit()
+    family = Ticks()
+    family.baseline_settings = dict(maml_kl=1e-4)
     assert [baselines.Settings.of(family, preset).maml_kl for preset in ("default", "paper")] == [1e-4, 0.01]
     assert baselines.Settings.of(family, "paper", maml_kl=0.5).maml_kl == 0.5

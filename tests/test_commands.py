@@ -13,10 +13,10 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from hmcn.commands import animations, jobs, paper, plots, subcommands, tables, tasks, terminal
 
 import hmcn
 from hmcn import baselines, envs, experiments, stats
+from hmcn.commands import animations, jobs, paper, plots, subcommands, tables, tasks, terminal
 
 ROOT = Path(__file__).parents[1]
 BRIEF = "--updates 3 --test-tasks 4 --trials 2"

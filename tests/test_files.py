@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from hmcn.commands import jobs
-from hmcn.commands.tasks import Task
 
 import hmcn
 import hmcn_files
 from hmcn import baselines, envs
+from hmcn.commands import jobs
+from hmcn.commands.tasks import Task
 
 ROOT = Path(__file__).parents[1]
 OLD = ROOT / "tests/data/format-1"

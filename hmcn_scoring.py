@@ -1,0 +1,242 @@
+"""Testing any of the four algorithms on new tasks: `adapt` scores them, and `diagnose` says why.
+
+A learner gets its tasks only as `NewTasks`, so it sees nothing but the steps of its own trials.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from hmcn_departures import Explorer
+from hmcn_parts import (
+    Learner,
+    Progress,
+    RandomActions,
+    Stack,
+    Status,
+    count_weights,
+    ignore,
+    is_scored,
+    library_call,
+)
+from hmcn_rollouts import (
+    Array,
+    Episodes,
+    NewTasks,
+    Policy,
+    Steps,
+    Tasks,
+    actions_of,
+    count_observations,
+    exact_rewards,
+    horizon_of,
+    random_policy,
+    require,
+    rollout,
+)
+
+CHUNK_FLOATS = 10**8  # stage 2 takes as many tasks at once as fit in this
+
+
+@dataclass
+class Run:
+    """How well new tasks were learned."""
+
+    trials: list[int]  # 0 to 5, every multiple of 5, and the budget
+    task_scores: Array  # [len(trials), tasks]
+    terminated: Array  # [len(trials)], the share of scored episodes that ended by a fall or a goal
+    trial_returns: Array  # [budget, tasks], what each trial itself earned
+    actors: Stack  # after the last trial; `actors.module(i)` takes one out
+    embeddings: Tensor  # [tasks, K], after the last trial
+
+    @property
+    def scores(self) -> Array:
+        """Return the learning curve: the mean score over the tasks after each count of `trials`."""
+        return self.task_scores.mean(1)
+
+
+def chunks(tasks: Tasks, floats_per_task: int) -> list[Array]:
+    """Split the task numbers, so that memory stays flat and few environments are open at once."""
+    most = 32 if hasattr(tasks, "close") else 256
+    size = np.clip(CHUNK_FLOATS // floats_per_task, 3, most)  # from 3 on, no task is left alone
+    return np.array_split(np.arange(len(tasks)), math.ceil(len(tasks) / size))
+
+
+def score(policy: Policy, tasks: Tasks, task: Array, repeats: int, rng: Generator) -> tuple[Array, Array]:
+    """Return each task's mean return, and how often it terminated. These episodes teach nothing."""
+    terminated = np.zeros(len(task) * repeats)
+    with Episodes(tasks, task.repeat(repeats), rng) as episodes:
+        length = max(1, 10**6 // episodes.observations.size)  # the steps are not needed, so few are kept
+        while episodes.playing.any():
+            terminated += rollout(episodes, policy, length).terminated.any(1).numpy()
+    return episodes.returns.reshape(-1, repeats).mean(1), terminated.reshape(-1, repeats).mean(1)
+
+
+def exact_score(
+    actors: Stack, tasks: Tasks, task: Array, rewards: Array, rng: Generator
+) -> tuple[Array, Array]:
+    """Return what `score` would in the long run, for one-step tasks with these expected `rewards`."""
+    with Episodes(tasks, task, rng) as episodes:
+        states = torch.from_numpy(episodes.observations)
+    _, probabilities = actors.actions.support(actors(states[:, None]))
+    return (probabilities[:, 0].numpy() * rewards).sum(1), np.ones(len(task))
+
+
+def new_tasks(tasks: Tasks, task: Array, rng: Generator, returns: list[Array]) -> NewTasks:
+    """Hide these tasks behind their trials. What each trial earns is appended to `returns`."""
+
+    def trial(policy: Policy) -> Steps:
+        with Episodes(tasks, task, rng) as episodes:
+            steps = rollout(episodes, policy)
+        returns.append(episodes.returns)
+        return steps
+
+    return NewTasks(len(task), horizon_of(tasks), trial)
+
+
+STAGE_2 = "seed", "trials", "test_tasks", "adapt_steps", "adapt_rate", "guided", "curiosity", "score_episodes"
+
+
+def for_stage_2(learner: Learner, tasks: Tasks, overrides: dict[str, Any]) -> Any:
+    """Return the learner's settings with `overrides`, which may change only those in STAGE_2."""
+    require(len(tasks), "there are no tasks: pass `family.sample(n, seed)`, not the family")
+    settings = replace(learner.settings, **overrides | {"test_tasks": len(tasks)})
+    for name in overrides:
+        was = getattr(learner.settings, name)
+        rule = f"{name} was {was} and cannot be set after meta-training; {', '.join(STAGE_2)} can"
+        require(name in STAGE_2 or getattr(settings, name) == was, rule)
+    learner.check_test(tasks, settings)
+    return settings
+
+
+@library_call()
+def adapt(
+    learner: Learner, tasks: Tasks, progress: Progress = ignore, shuffled: bool = False, **overrides: Any
+) -> Run:
+    """Learn each of `tasks` in stage 2, and score the actors.
+
+    `overrides` are settings of stage 2, such as `trials`. With `shuffled`, each actor is taught
+    with the embedding of another task.
+    """
+    require(callable(progress), f"give settings by name, as in adapt(critic, tasks, trials={progress!r})")
+    require(len(tasks) != 1 or not shuffled, "shuffled embeddings need 2 tasks or more")
+    settings = for_stage_2(learner, tasks, overrides)
+    rng = settings.rng("stage 2")
+    score_rng = settings.rng("scoring")
+    trials = [t for t in range(settings.trials + 1) if is_scored(t, settings.trials)]
+    scores = np.empty((2, len(trials), len(tasks)))
+    trial_returns = np.empty((settings.trials, len(tasks)))
+    weights = torch.empty(len(tasks), sum(count_weights(learner.actor_sizes)))
+    embeddings = []
+
+    for task in chunks(tasks, learner.floats_in_stage_2(horizon_of(tasks), settings)):
+        returns: list[Array] = []
+        rewards = exact_rewards(tasks, task, score_rng)
+        lessons = learner.lessons(new_tasks(tasks, task, rng, returns), settings, rng, shuffled)
+        for i, lesson in enumerate(lessons):
+            if rewards is None:
+                policy = lesson.actors.policy(score_rng)
+                scores[:, i, task] = score(policy, tasks, task, settings.score_episodes, score_rng)
+            else:
+                scores[:, i, task] = exact_score(lesson.actors, tasks, task, rewards, score_rng)
+            progress(Status((task[0] + len(task) * (i + 1) / len(trials)) / len(tasks)))
+        trial_returns[:, task] = np.reshape(returns, (-1, len(task)))
+        weights[task] = lesson.actors.weights
+        embeddings.append(lesson.embeddings)
+
+    actors = Stack(learner.actor_sizes, weights, learner.actions)
+    return Run(trials, scores[0], scores[1].mean(1), trial_returns, actors, torch.cat(embeddings))
+
+
+@library_call()
+def random_scores(tasks: Tasks, settings: Any) -> Array:
+    """Return the score of the uniformly random policy on each task."""
+    rng = settings.rng("random policy")
+    policy = random_policy(actions_of(tasks), rng)
+    scores = np.empty(len(tasks))
+    for task in chunks(tasks, 4 * settings.score_episodes * count_observations(tasks)):
+        rewards = exact_rewards(tasks, task, rng)
+        if rewards is None:
+            scores[task], _ = score(policy, tasks, task, settings.score_episodes, rng)
+        else:
+            scores[task] = rewards.mean(1)
+    return scores
+
+
+@library_call()
+def play(actors: Stack, tasks: Tasks, rng: Generator) -> Steps:
+    """Let each of a run's actors play one episode of its task."""
+    with Episodes(tasks, np.arange(len(tasks)), rng) as episodes:
+        return rollout(episodes, actors.policy(rng))
+
+
+# ------------------------------------------- Did it work? -------------------------------------------
+#
+# Beating the random policy does not show that a critic has inferred anything about the task.
+
+
+class Diagnosis(NamedTuple):
+    """Mean scores on the same tasks after the same trials, and what they mean."""
+
+    actor: float  # the taught actor, as `adapt` scores it
+    critic: float  # the critic, played greedily
+    shuffled: float  # an actor taught with another task's embedding
+    random: float
+    inferred: bool
+    verdict: str
+
+
+@library_call()
+def diagnose(critic: Any, tasks: Tasks, **overrides: Any) -> Diagnosis:
+    """Check whether a trained critic infers `tasks`. `overrides` are settings of stage 2."""
+    require(hasattr(critic, "judge"), f"only HMCN and Meta-Critic have an embedding, not {critic.name}")
+    settings = for_stage_2(critic, tasks, overrides)
+    shuffled = adapt(critic, tasks, shuffled=True, **overrides).task_scores[-1]
+    run = adapt(critic, tasks, **overrides)
+    actor = run.task_scores[-1]
+    greedy = greedy_scores(critic, tasks, run.embeddings, settings)
+    random = random_scores(tasks, settings)
+
+    # A difference counts if it is beyond chance, and a tenth of what was gained over random play.
+    margin = 0.1 * (max(actor.mean(), greedy.mean()) - random.mean())
+    inferred = clearly_above(actor, shuffled, max(0, margin))
+    if inferred:
+        verdict = "The task is inferred: an actor taught with another task's embedding does clearly worse."
+    elif clearly_above(actor, random, 0):
+        verdict = "The task is not inferred: another task's embedding teaches as well. "
+        verdict += "Either one policy suits all these tasks, or stage 1 needs more updates."
+    else:
+        verdict = "The task is not inferred, and the actor does no better than random play."
+    if clearly_above(greedy, actor, max(0, margin)):
+        verdict += " The actor lags behind its critic: raise adapt_steps."
+    return Diagnosis(fmean(actor), fmean(greedy), fmean(shuffled), fmean(random), inferred, verdict)
+
+
+def clearly_above(scores: Array, others: Array, margin: float) -> bool:
+    """Say whether the mean gain over the same tasks passes both `margin` and three standard errors."""
+    gains = scores - others
+    standard_error = gains.std(ddof=1) / len(gains) ** 0.5
+    return bool(gains.mean() > max(margin, 3 * standard_error))
+
+
+@library_call()
+def greedy_scores(critic: Any, tasks: Tasks, embeddings: Tensor, settings: Any) -> Array:
+    """Return each task's score when the critic plays its own best action."""
+    rng = settings.rng("scoring")
+    repeats = settings.score_episodes
+    scores = np.empty(len(tasks))
+    for task in chunks(tasks, critic.floats_in_stage_2(horizon_of(tasks), settings)):
+        k = embeddings[task.repeat(repeats), None]
+        explorer = Explorer(RandomActions(len(k), critic.actions, 0, rng), critic.scales, curiosity=0)
+        policy = explorer.policy(partial(critic.judge, k), epsilon=0)
+        scores[task], _ = score(policy, tasks, task, repeats, rng)
+    return scores
