@@ -93,7 +93,8 @@ class TaskCritics:
         n_inputs = self.scales.n_inputs
         self.nets = Stack.fresh([n_inputs, 20, 1], new.n, self.actions, rng)
         self.adam = parts.Adam([self.nets.weights], settings.momentum)
-        self.projection = floats(rng.normal(0, 2 / n_inputs**0.5, (n_inputs, settings.basic_outputs)))
+        shape = (n_inputs, settings.basic_outputs)
+        self.projection = floats(rng.normal(0, 2 / n_inputs**0.5, shape))
         self.widths = [learner.n_observations, self.actions.size, 1, learner.n_observations, 1, 1]
         self.replay = parts.Replay(new.n, settings.trials * new.horizon, sum(self.widths))
         self.run = min(settings.segment, new.horizon)  # steps are replayed in runs, for the trace to follow
@@ -108,7 +109,8 @@ class TaskCritics:
     def remember(self, steps: Steps) -> None:
         self.scales.update(steps)
         encoded = steps._replace(actions=taken(steps, self.actions)[:, :, 0])
-        columns = [column.float().view(*steps.valid.shape, -1) for column in encoded[:-1]]
+        shape = (*steps.valid.shape, -1)
+        columns = [column.float().view(shape) for column in encoded[:-1]]  # all but `valid`
         self.replay.add(torch.cat(columns, -1), steps.valid)
 
     def recall(self, rng: Generator) -> Steps:
@@ -118,7 +120,8 @@ class TaskCritics:
         ended = ended[..., 0] > 0
         ended[:, self.run - 1 :: self.run] = True  # the next run comes from elsewhere
         valid = torch.ones_like(ended)
-        return Steps(states, actions, rewards[..., 0], next_states, terminated[..., 0] > 0, ended, valid)
+        terminated = terminated[..., 0] > 0
+        return Steps(states, actions, rewards[..., 0], next_states, terminated, ended, valid)
 
 
 class ActorCritic(parts.Learner):
@@ -174,7 +177,8 @@ class Batch(NamedTuple):
     horizon: int
 
     def first(self, n: int) -> Batch:
-        return Batch(self.states[:n], self.actions[:n], self.weight[:n], self.advantage[:n], self.horizon)
+        states, actions, weight, advantage = (column[:n] for column in self[:4])
+        return Batch(states, actions, weight, advantage, self.horizon)
 
 
 def advantages(returns: Tensor, features: Tensor, weight: Tensor) -> Tensor:
@@ -183,12 +187,15 @@ def advantages(returns: Tensor, features: Tensor, weight: Tensor) -> Tensor:
     def standardise(x: Tensor, least: float) -> Tensor:
         x = x - x[:, :1]  # a constant becomes exactly 0
         x = x - (weight * x).sum(1, keepdim=True)
-        return x / ((weight * x**2).sum(1, keepdim=True).sqrt() + least)
+        variance = (weight * x**2).sum(1, keepdim=True)
+        return x / (variance.sqrt() + least)
 
     returns = standardise(returns.double(), 1e-30)  # [N, B, 1]
     x = standardise(features.double(), 1e-30)  # [N, B, features]
     ridge = 1e-4 * torch.eye(x.shape[-1])
-    fit = torch.linalg.solve(x.mT @ (weight * x) + ridge, x.mT @ (weight * returns))
+    gram = x.mT @ (weight * x)
+    moments = x.mT @ (weight * returns)
+    fit = torch.linalg.solve(gram + ridge, moments)
     return standardise(returns - x @ fit, 1e-8).float()
 
 
@@ -209,11 +216,8 @@ def conjugate_gradients(times: Callable[[Tensor], Tensor], target: Tensor) -> Te
     return x
 
 
-def batch_sizes(horizon: int) -> tuple[int, int]:
-    """Return MAML's number of tasks for an outer step, and of trials for an inner one."""
-    trials = int(np.clip(1000 // horizon, 2, 25))
-    tasks = int(np.clip(20_000 // (trials * horizon), 20, 100))
-    return tasks, trials
+def trials_per_step(horizon: int) -> int:
+    return int(np.clip(1000 // horizon, 2, 25))
 
 
 class MAML(parts.Learner):
@@ -229,37 +233,52 @@ class MAML(parts.Learner):
         self.start = nn.Parameter(fresh.weights)  # [1, P]
 
     def check_training(self, horizon: int) -> None:
-        tasks, trials = batch_sizes(horizon)
-        least = 3 * tasks * trials * horizon
+        n, trials = self.batch_sizes(horizon)
+        least = 3 * n * trials * horizon
         require(least <= self.settings.max_steps, f"MAML needs max_steps of {least:,} or more")
-        parts.require_fits(
-            tasks * self.floats_in_stage_2(horizon, self.settings), "what one step of MAML holds"
-        )
+        held = n * self.floats_in_stage_2(horizon, self.settings)
+        parts.require_fits(held, "one step of MAML", "lower the horizon")
+
+    def batch_sizes(self, horizon: int) -> tuple[int, int]:
+        """Return the number of tasks for an outer step, and of trials for an inner one."""
+        trials = trials_per_step(horizon)
+        wanted = np.clip(20_000 // (trials * horizon), 20, 100)
+        room = parts.MAX_FLOATS // self.floats_in_stage_2(horizon, self.settings)
+        return int(np.clip(room, 5, wanted)), trials
 
     def floats_in_stage_2(self, horizon: int, settings: Any) -> int:
-        _, trials = batch_sizes(horizon)
+        trials = trials_per_step(horizon)
         weights = sum(parts.count_weights(self.actor_sizes))
         return 8 * weights + 10 * trials * horizon * sum(self.actor_sizes)
 
     def stack(self, weights: Tensor) -> Stack:
         return Stack(self.actor_sizes, weights, self.actions)
 
+    def exported(self, weights: Tensor) -> Stack:
+        """Return policies that take raw observations."""
+        return self.stack(weights).unscaled(self.scales)
+
     def batch(self, rollouts: list[Steps], n: int, horizon: int) -> Batch:
         """Join rollouts of whole episodes. In each, the n tasks have equal runs of consecutive rows."""
 
         def joined(column: Callable[[Steps], Tensor]) -> Tensor:  # [N, B, features]
-            pieces = [column(steps).reshape(n, steps.valid.numel() // n, -1) for steps in rollouts]
+            pieces = []
+            for steps in rollouts:
+                per_task = steps.valid.numel() // n
+                pieces.append(column(steps).reshape(n, per_task, -1))
             return torch.cat(pieces, 1)
 
         def returns_of(steps: Steps) -> Tensor:
-            return parts.discounted(steps.rewards.where(steps.valid, 0), self.settings.gamma, steps.ended)
+            rewards = steps.rewards.where(steps.valid, 0)
+            return parts.discounted(rewards, self.settings.gamma, steps.ended)
 
         valid = joined(lambda steps: steps.valid)
         order = (~valid[..., 0]).byte().argsort(stable=True)  # the padding goes last, and most of it is cut
         order = order[:, : valid.sum(1).max()]
 
         def packed(column: Callable[[Steps], Tensor]) -> Tensor:
-            return joined(column).where(valid, 0)[torch.arange(n)[:, None], order]
+            cleaned = joined(column).where(valid, 0)
+            return cleaned.take_along_dim(order[..., None], 1)
 
         states = self.scales.standard(packed(lambda steps: steps.states))
         actions = packed(lambda steps: taken(steps, self.actions))
@@ -284,8 +303,9 @@ class MAML(parts.Learner):
         n = len(old)
         adapted = self.inner_step(start.expand(n, -1), before, not self.settings.first_order)
         outputs = self.stack(adapted)(after.states)
-        log_likelihood = self.actions.log_likelihood
-        ratio = (log_likelihood(outputs, after.actions) - log_likelihood(old, after.actions)).exp()
+        log_new = self.actions.log_likelihood(outputs, after.actions)
+        log_old = self.actions.log_likelihood(old, after.actions)
+        ratio = (log_new - log_old).exp()
         gain = (after.weight * after.advantage * ratio).sum() / n
         kl = (after.weight * self.actions.divergence(old, outputs)).sum() / n
         return gain, kl
@@ -311,19 +331,22 @@ class MAML(parts.Learner):
             if new_gain > gain and kl <= limit:
                 self.start.data += step
                 return
-            step *= (0.9 * limit / kl.detach()).sqrt().nan_to_num(0.1).clamp(0.1, 0.9 if kl > limit else 0.6)
+            to_limit = (0.9 * limit / kl.detach()).sqrt()  # the divergence grows as the step's square
+            at_most = 0.9 if kl > limit else 0.6
+            step *= to_limit.nan_to_num(0.1).clamp(0.1, at_most)
 
     def meta_train(self, family: Tasks, progress: parts.Progress) -> None:
         settings = self.settings
         rng = settings.rng("stage 1")
         log = parts.Log(self, settings.maml_updates, progress)
         horizon = horizon_of(family)
-        n, trials = batch_sizes(horizon)
+        n, trials = self.batch_sizes(horizon)
         pool = family.sample(settings.train_tasks or n * settings.maml_updates, rng)
 
         def play(weights: Tensor, task: Array) -> Steps:
-            policy = self.stack(weights).unscaled(self.scales).policy(rng, explore=True)
-            with Episodes(pool, task.repeat(trials) % len(pool), rng) as episodes:
+            policy = self.exported(weights).policy(rng, explore=True)
+            rows = task.repeat(trials) % len(pool)
+            with Episodes(pool, rows, rng) as episodes:
                 steps = rollout(episodes, policy)
             self.train_steps += int(steps.valid.sum())
             return steps
@@ -338,29 +361,30 @@ class MAML(parts.Learner):
             adapted = self.inner_step(weights, before).detach()
             steps = play(adapted, task)
             after = self.batch([steps], n, horizon)
-            self.outer_step(before, after, self.stack(adapted)(after.states))
+            old = self.stack(adapted)(after.states)
+            self.outer_step(before, after, old)
             log.end_update(steps=0)  # `play` has counted them
             log.end_round(steps.rewards.sum(1).numpy())
 
     def lessons(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Lesson]:
         """A step is taken on the trials that there are. Once it has all of its own, the next one begins."""
-        _, trials_per_step = batch_sizes(new.horizon)
         base = self.start.detach().expand(new.n, -1)
         rollouts: list[Steps] = []
-        player = self.stack(base).unscaled(self.scales)
+        player = self.exported(base)
         yield Lesson(player)
 
         for trial in range(1, settings.trials + 1):
             rollouts.append(new.trial(player.policy(rng, explore=True)))
             scored = parts.is_scored(trial, settings.trials)
-            complete = len(rollouts) == trials_per_step
+            complete = len(rollouts) == trials_per_step(new.horizon)
             if scored or complete:
                 batch = self.batch(rollouts, new.n, new.horizon)
-                weights = self.inner_step(base.detach().requires_grad_(), batch).detach()
+                base.requires_grad_()
+                weights = self.inner_step(base, batch).detach()
                 parts.require_bounded(weights.abs().max(), "policy")
                 if trial > len(rollouts):
-                    weights = self.restrained(base, weights, batch)
-                adapted = self.stack(weights).unscaled(self.scales)
+                    weights = self.restrained(base.detach(), weights, batch)
+                adapted = self.exported(weights)
             if scored:
                 yield Lesson(adapted)
             if complete:

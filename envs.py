@@ -48,7 +48,7 @@ PROBES = (0, 0, 1, 2, 3, 4, 5, 6)  # the tasks that Gym inspects; one twice, to 
 class Family:
     """What the families share. A new one adds `draw`, `reset`, `step` and two sizes.
 
-    The sizes are `horizon` and either `n_actions` or `action_size`, never both.
+    The sizes are `horizon` and either `n_actions` or `action_size`.
     """
 
     n_actions: int  # discrete: `step` gets integers [rows]
@@ -147,7 +147,8 @@ class Bandit(Family):
         rule = f"arms must be from 2 to {MAX_ARMS} and whole, not {arms!r}"
         require(whole and 2 <= arms <= MAX_ARMS, rule)
         self.n_actions = arms
-        self.settings = dict(updates=min(60 * max(arms, 4), 650), trials=25, test_tasks=1000)
+        updates = min(60 * max(arms, 4), 650)
+        self.settings = dict(updates=updates, trials=25, test_tasks=1000)
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.dirichlet(np.ones(self.n_actions), n)

@@ -5,17 +5,22 @@ A critic is trained over a family of tasks, frozen, and then teaches a fresh act
     critic = hmcn.meta_train(family)                  # stage 1
     run = hmcn.adapt(critic, family.sample(100, 1))   # stage 2, and the actors' scores
 
-This file follows the paper: settings, Figure 3, Eq. 6, 7 and 8, Table 1 and Table 2. With
-`preset="paper"` it runs as printed, and you may skip every line that mentions `departures`.
-The default departs from the paper in these groups, most of them in hmcn_departures.py:
+This file follows the paper: settings, Figure 3, Eq. 6, 7 and 8, Table 1 and Table 2. Read it first
+as `preset="paper"` runs it. Then `regression`, `guided` and `imitate` are off, and each call to
+`departures` leaves things as they are. The default departs from the paper in these groups:
 
-    sizes        wider outputs of the basic critic and of k, and more tasks at once
-    inputs       observations, rewards and values are standardised; states come with sines
-    inference    k comes from a regression on the basic critic's outputs, not from an LSTM
+    sizes        more outputs of the basic critic and of k, other widths, more and always new tasks
+    inputs       observations, rewards and values are standardised, and states come with sines
+    inference    in the LSTM's place, a linear regression fits the outcomes of past steps (reward,
+                 change of state, termination) to the basic critic's outputs. k holds that fit,
+                 and the error of its predictions is added to Eq. 8
     targets      Eq. 8's target looks several steps ahead, and widens the gaps between actions
-    optimiser    larger, orthogonalised steps on a schedule
-    exploration  the critic itself plays, with a bonus for novelty, so stage 1 needs no actors
+    optimiser    far fewer and larger steps, orthogonalised and on a schedule
+    exploration  the critic itself plays, with a bonus for novelty, so stage 1 trains no actors
     teaching     the actor imitates the critic's better actions, also on states kept from stage 1
+
+A `Stack` is N small nets that run side by side. A `Judge` is `HMCN.judge` with k filled in, and its
+`Judgement` holds Q. The `Player` is whoever gathers the data: in the paper, the actors.
 
 Shapes: N tasks, T steps, B states, S observations, A actions (or the size of a continuous one),
 C candidate actions, D outputs of the basic critic, K entries of the task embedding k.
@@ -80,7 +85,8 @@ teaching = parts.group("teaching")
 class Settings(parts.CheckedSettings):
     """Each setting is a keyword and a flag, as is `seed`.
 
-    Each line gives the default, the meaning, the limits (0 to 1 if none), and the paper's value.
+    Each line gives the default, the meaning and the limits (0 to 1 if none). `paper=` is the value
+    under that preset, where it differs. docs/method.md says which of those the paper leaves open.
     """
 
     updates: int = budget(650, "updates of the shared nets, M x m", 1, 10**7, paper=20_000)
@@ -90,7 +96,7 @@ class Settings(parts.CheckedSettings):
     score_episodes: int = budget(5, "episodes behind each score of each task", 1, 100)
 
     train_tasks: int = size(0, "fixed pool of training tasks; 0: all are new", 0, 10**6, paper=500)
-    actors: int = size(64, "L, the tasks of one round", 1, 4096, paper=16)
+    actors: int = size(64, "L, the tasks of a round (Table 1, line 3)", 1, 4096, paper=16)
     life: int = size(0, "m, the updates of one round; 0: from the horizon", 0, 10**6)
     segment: int = size(16, "steps of each task in one update", 1, 1024)
     actor_width: int = size(80, "units in each hidden layer of the actor", 1, 1024)
@@ -108,7 +114,7 @@ class Settings(parts.CheckedSettings):
     regression: bool = inference(True, "infer the task by regression, not by an LSTM", paper=False)
 
     gamma: float = targets(0.99, "discount factor, at most", 0, 0.9999)
-    myopia: float = targets(5.0, "gamma falls by this x the rate of time limits", 0, 100, paper=0.0)
+    myopia: float = targets(5.0, "gamma <= 1 - myopia x time limits per step", 0, 100, paper=0.0)
     trace: float = targets(0.8, "lambda of the targets; 0: one step", paper=0.0)
     gap: float = targets(0.95, "share of the advantage added to targets", 0, 0.99, paper=0.0)
 
@@ -121,7 +127,7 @@ class Settings(parts.CheckedSettings):
     epsilon: float = exploration(0.1, "exploration rate at the end of a round, from 1")
     sticky: float = exploration(0.5, "chance that a random action repeats the last one", paper=0.0)
     guided: bool = exploration(True, "the critic plays, not the actors", paper=False)
-    curiosity: float = exploration(2.5, "its bonus for novelty; lower it to earn more in trials", 0, 1e3)
+    curiosity: float = exploration(2.5, "the critic's bonus for novelty; less favours earning", 0, 1e3)
 
     adapt_steps: int = teaching(64, "updates of the actor in each lesson", 1, 10**4, paper=32)
     adapt_rate: float = teaching(0.03, "learning rate of the actor in stage 2", 0, 1e3, paper=1e-3)
@@ -129,7 +135,10 @@ class Settings(parts.CheckedSettings):
     kept_states: int = teaching(2048, "states of stage 1 that also serve for teaching", 0, 4096, paper=0)
 
     def fitted_to(self, horizon: int) -> Settings:
-        """Settle m. By default a round has 16 episodes, within limits, and it always has one."""
+        """Settle m. A round should give evidence enough, yet leave updates for many rounds.
+
+        By default it has 16 episodes, but from 64 to 320 steps. It always has one whole episode.
+        """
         steps = min(max(16 * horizon, 64), 320)
         life = self.life or math.ceil(steps / self.segment)
         return replace(self, life=max(life, math.ceil(horizon / self.segment)))
@@ -169,10 +178,10 @@ class HMCN(parts.Learner):
         hidden = [settings.meta_width] * settings.meta_depth
         self.meta_critic = mlp([n_basic + n_task, *hidden, 1], rng)
 
-        self.notes = departures.Notes(n_observations, settings)
+        self.notes = departures.Notes(n_observations, settings)  # for `scaled` and `kept_states`
 
     def make_basic_critic(self, rng: Generator) -> tuple[nn.Module, int]:
-        """Return the basic critic and the number of its outputs. Meta-Critic overrides this."""
+        """Return the basic critic and the number of its outputs. The MC baseline overrides this."""
         sizes = [self.scales.n_inputs, self.settings.basic_width, self.settings.basic_outputs]
         if self.settings.regression:
             sizes[-1] += departures.count_outcomes(self.scales)
@@ -196,9 +205,10 @@ class HMCN(parts.Learner):
         if actions is None:
             require(isinstance(self.actions, Discrete), "give the continuous actions to judge, as [C, A]")
             actions = torch.eye(self.actions.size)
-        k = k.expand(*states.shape[:-1], -1)
-        q = self.judge(k.flatten(1, -2), states.flatten(1, -2), actions).q
-        return q.view(*states.shape[:-1], -1)
+        shape = (*states.shape[:-1], -1)
+        k = k.expand(shape).flatten(1, -2)  # [N, B, K]
+        states = states.flatten(1, -2)  # [N, B, S]
+        return self.judge(k, states, actions).q.view(shape)
 
     def trajectory(self, steps: Steps) -> Tensor:
         """Return what the LSTM reads: the (s, a, r) of Eq. 6, and whether each step terminated."""
@@ -219,7 +229,10 @@ class HMCN(parts.Learner):
 
 
 class Context:
-    """Eq. 6: k(t) = task-specified network({(s, a, r) of the steps before t}), for each of N tasks."""
+    """Eq. 6: k(t) = task-specified network({(s, a, r) of the steps before t}), for each of N tasks.
+
+    The paper gives no length for this window, so it holds all of a task's steps, across episodes.
+    """
 
     def __init__(self, critic: HMCN, n: int) -> None:
         self.critic = critic
@@ -261,7 +274,7 @@ def actor_loss(actors: Stack, judge: Judge, states: Tensor) -> Tensor:
 
 
 class Actors:
-    """One fresh actor for each of N tasks. A `judge` is the critic, with those tasks' k filled in."""
+    """One fresh actor for each of N tasks, with its optimiser."""
 
     def __init__(self, learner: parts.Learner, n: int, scales: Scales, settings: Any, rng: Generator) -> None:
         self.nets = Stack.fresh(learner.actor_sizes, n, learner.actions, rng)
@@ -286,10 +299,11 @@ class Actors:
         return act
 
     def value(self, judge: Judge, states: Tensor, hints: Tensor) -> Tensor:
+        """Return Eq. 8's Q(s', a', k'). Only the other Player, departures.Explorer, needs `hints`."""
         return policy_value(self.nets, judge, states)
 
     def train(self, judge: Judge, states: Tensor, rates: Sequence[float]) -> None:
-        """Take a step of Eq. 7 at each learning rate. k and the critic are constants here."""
+        """Take a step of Eq. 7, or of imitation, at each rate. k and the critic are constants here."""
         states = self.scales.standard(states)
         if self.settings.imitate:
             departures.imitate(self.nets, self.adam, judge, states, rates)
@@ -316,13 +330,15 @@ def critic_loss(critic: Any, player: Player, steps: Steps, k: Tensor, next_k: Te
     if not steps.terminated.all():  # in a bandit, nothing follows any step
         with torch.no_grad():
             next_states = scales.standard(steps.next_states)
-            next_actions = steps.actions.roll(-1, 1)  # only a hint, for seeking the best continuous one
-            next_q = player.value(partial(critic.judge, next_k), next_states, next_actions)  # [N, T]
+            hints = steps.actions.roll(-1, 1)  # where to seek the best continuous action; any would do
+            next_q = player.value(partial(critic.judge, next_k), next_states, hints)  # [N, T]
             target = steps.rewards + scales.gamma * next_q * ~steps.terminated
+            # `gap` and `trace` change this target.
             target = departures.sharpen(target, q, next_q, critic, player, steps, k)
 
     errors = (q - target) / scales.value_spread
-    return errors.square().mean() + departures.prediction_loss(judgement, steps, scales)
+    loss = errors.square().mean()
+    return loss + departures.prediction_loss(judgement, steps, scales)  # 0 without `regression`
 
 
 # ------------------------------------ Table 1: meta-training ------------------------------------
@@ -344,33 +360,38 @@ def meta_train(
     n = settings.actors  # L
     rounds = math.ceil(settings.updates / settings.life)  # M; the table calls a round an "episode"
     pool = family.sample(settings.train_tasks or rounds * n, rng)
-    departures.survey(critic, pool, rng)
+    departures.survey(critic, pool, rng)  # with `scaled`, some random play sets the first scales
 
     for i in range(rounds):  # 3: for episode = 1, ..., M
         task = np.arange(i * n, (i + 1) * n) % len(pool)  # 4: generate L tasks
-        actors = Actors(critic, n, critic.scales, settings, rng)  # 5: init L actors
+        actors = Actors(critic, n, critic.scales, settings, rng)  # 5: init L actors (idle if `guided`)
         player = choose_player(actors)
         context = critic.new_context(n)
-        units = departures.RewardUnits(critic)
-        length = log.updates_left % settings.life or settings.life  # m; the first round may be short
+        units = departures.RewardUnits(critic)  # with `scaled`, evens out tasks that pay unequally
+
+        # If m does not divide the updates, the first round is cut, so that the last ends at a low epsilon.
+        length = log.updates_left % settings.life or settings.life
 
         with Episodes(pool, task, rng) as episodes:
             for step in range(length):  # 6: for step = 1, ..., m
                 # 7, 8, 9: sample data from each task. Every batch has all L tasks, side by side.
                 epsilon = settings.epsilon ** (step / settings.life)
-                policy = player.policy(partial(critic.judge, context.embedding()), epsilon)
+                judge = partial(critic.judge, context.embedding())
+                policy = player.policy(judge, epsilon)
                 steps = rollout(episodes, policy, settings.segment, restart=True)
                 steps = units.convert(steps)
-                departures.take_notes(critic, steps, rng)
+                departures.take_notes(critic, steps, rng)  # updates the scales and the kept states
                 k, next_k = context.read(steps)  # Eq. 6
                 loss = critic_loss(critic, player, steps, k, next_k)  # Eq. 8
 
                 # 10: train the corresponding actors (Eq. 7), unless the critic plays in their place.
                 if player is actors:
-                    actors.train(partial(critic.judge, k.detach()), steps.states, [settings.actor_rate])
+                    judge = partial(critic.judge, k.detach())
+                    actors.train(judge, steps.states, [settings.actor_rate])
 
                 # 12, 13, 14: train the meta-critic, the basic critic and the task-specified network.
-                adam.descend(loss, departures.critic_rate(log.updates_done, settings))
+                rate = departures.critic_rate(log.updates_done, settings)  # constant without `decay`
+                adam.descend(loss, rate)
                 log.end_update(steps.valid.numel(), loss)
         log.end_round(episodes.finished_returns or episodes.returns)
 
@@ -404,10 +425,12 @@ def train_new_actors(
     k = context.embedding()
     yield Lesson(actors.exported(), k[:, 0])
 
-    for trial in range(1, settings.trials + 1):  # 2: for step = 1, ..., m
+    for trial in range(1, settings.trials + 1):  # 2: for step = 1, ..., m, where m is `trials`
         # 3: sample a few data from the task, here one episode.
-        epsilon = settings.epsilon ** min(1, (trial - 1) / 10)  # Table 4's rate, over ten trials
-        policy = player.policy(partial(critic.judge, k), epsilon if player is actors else 0)
+        epsilon = 0.0  # a trained critic explores well enough by its bonus
+        if player is actors:
+            epsilon = settings.epsilon ** min(1, (trial - 1) / 10)  # the paper's tasks have ten trials
+        policy = player.policy(partial(critic.judge, k), epsilon)
         steps = new.trial(policy)
         seen.add(steps.states, steps.valid)
         context.read(units.convert(steps))  # Eq. 6
@@ -423,13 +446,14 @@ def train_new_actors(
 
 
 def teach(actors: Actors, judge: Judge, seen: parts.Replay, kept_states: Tensor) -> None:
-    """Train the actors for `adapt_steps` steps, on the states of their own trials."""
+    """Train the actors for `adapt_steps` steps, on their own trials' states and any `kept_states`."""
     settings = actors.settings
     rates = departures.falling_rates(settings.adapt_rate, settings.adapt_steps, settings)
     for first in range(0, len(rates), 8):  # each batch of 64 states serves 8 steps
         states = seen.sample(64, actors.rng)  # [N, B, S]
         states = departures.with_kept_states(states, kept_states, actors.rng)
-        actors.train(judge, parts.distinct(states), rates[first : first + 8])
+        states = parts.distinct(states)
+        actors.train(judge, states, rates[first : first + 8])
 
 
 # ------------------------------------- Checkpoints and the command -------------------------------------

@@ -1,4 +1,4 @@
-"""Where the default departs from the paper. Read hmcn.py first: `preset="paper"` needs nothing here.
+"""Where the default departs from the paper. Read hmcn.py first: under `preset="paper"`, all this is idle.
 
 There is a section for each group of settings. docs/method.md gives the reasons, and
 docs/results.md measures what each departure is worth.
@@ -51,15 +51,19 @@ def survey(critic: Any, pool: Tasks, rng: Generator) -> None:
     if not settings.scaled:
         return
     sizes = []
-    with Episodes(pool, np.arange(settings.actors) % len(pool), rng) as episodes:
+    policy = random_policy(critic.actions, rng)
+    task = np.arange(settings.actors) % len(pool)
+    with Episodes(pool, task, rng) as episodes:
         for _ in range(SURVEY_SEGMENTS):
-            steps = rollout(episodes, random_policy(critic.actions, rng), settings.segment, restart=True)
+            steps = rollout(episodes, policy, settings.segment, restart=True)
             critic.train_steps += steps.valid.numel()
-            sizes.append(steps.rewards.abs().where(steps.rewards != 0, torch.nan))
+            size = steps.rewards.abs()
+            sizes.append(size.where(size > 0, torch.nan))
     typical = torch.cat(sizes, 1).nanmedian(1).values  # [N], of each task's nonzero rewards
     low, high = typical.nanquantile(floats([0.05, 0.95]))
     critic.notes.own_units = high > 25 * low
-    critic.scales.update(RewardUnits(critic).convert(steps))
+    steps = RewardUnits(critic).convert(steps)
+    critic.scales.update(steps)
 
 
 class RewardUnits:
@@ -75,7 +79,8 @@ class RewardUnits:
     def convert(self, steps: Steps) -> Steps:
         if not self.needed:
             return steps
-        largest = steps.rewards.where(steps.valid, 0).abs().amax(1, keepdim=True)
+        rewards = steps.rewards.where(steps.valid, 0)
+        largest = rewards.abs().amax(1, keepdim=True)
         self.unit = self.unit.maximum(largest)
         return steps._replace(rewards=steps.rewards / self.unit)
 
@@ -115,14 +120,15 @@ class Regression(nn.Module):
         """Return k [N, K], from the sums over steps of features x features and features x surprises."""
         weights = torch.linalg.solve(gram, moments)  # [N, D, O]
         both = torch.cat([weights, moments], -1)
-        size = (both.square().mean(1, keepdim=True) + 0.01).sqrt()
-        directions = both / size  # these do not grow with the number of steps
+        power = both.square().mean(1, keepdim=True)
+        directions = both / (power + 0.01).sqrt()  # these do not grow with the number of steps
         summary = self.summary(directions.flatten(1))
         return torch.cat([summary, weights.flatten(1)], 1)
 
     def split(self, basic: Tensor) -> tuple[Tensor, Tensor]:
         """Return the basic critic's features [..., D], and the outcomes [..., O] that it finds usual."""
-        _, features, usual = basic.tensor_split([-self.n_features - self.n_outcomes, -self.n_outcomes], -1)
+        features = basic[..., -self.n_features - self.n_outcomes : -self.n_outcomes]
+        usual = basic[..., -self.n_outcomes :]
         return features, usual
 
     def judge(self, meta_critic: nn.Module, basic: Tensor, k: Tensor, scales: Scales) -> Judgement:
@@ -130,14 +136,17 @@ class Regression(nn.Module):
         features, usual = self.split(basic)
         summary, weights = k.split(self.parts_of_k, -1)
         weights = weights.reshape(-1, self.n_features, self.n_outcomes)  # one matrix for each k
-        outcomes = features.reshape(len(weights), -1, self.n_features) @ weights
-        outcomes = usual + outcomes.view(usual.shape)  # [N, B, C, O]
+        rows = features.reshape(len(weights), -1, self.n_features)
+        surprises = rows @ weights
+        outcomes = usual + surprises.view(usual.shape)  # [N, B, C, O]
         summary = summary[:, :, None].expand(*basic.shape[:3], -1)
-        q = meta_critic(torch.cat([basic[..., : self.n_basic], outcomes, summary], -1))
+        passed_on = basic[..., : self.n_basic]
+        inputs = torch.cat([passed_on, outcomes, summary], -1)
+        q = meta_critic(inputs)[..., 0]  # [N, B, C]
 
         # The expected reward is a part of Q, so the meta-critic is spared learning it.
         reward_share = scales.reward_spread / scales.value_spread * stretch(scales)
-        q = torch.addcmul(q[..., 0], outcomes[..., -2], reward_share)
+        q = torch.addcmul(q, outcomes[..., -2], reward_share)
         return Judgement(scales.value(q), features, outcomes)
 
 
@@ -163,7 +172,9 @@ class RegressionContext:
         scales = self.critic.scales
         valid = steps.valid[..., None]
         states = scales.standard(steps.states.where(valid, 0))
-        basic = self.critic.basic_critic(scales.inputs(states, taken(steps, self.critic.actions)))
+        actions = taken(steps, self.critic.actions)
+        pairs = scales.inputs(states, actions)
+        basic = self.critic.basic_critic(pairs)  # [N, T, 1, D + O]
         features, usual = self.critic.regression.split(basic[:, :, 0])
         features = features * valid  # [N, T, D]
         surprises = outcomes_of(steps, scales) - usual  # [N, T, O]
@@ -221,9 +232,11 @@ def sharpen(
         starts[0] = True
         k = k if k.shape[1] == 1 else k[:, starts]
         states = scales.standard(steps.states[:, starts])
-        value[:, starts] = player.value(partial(critic.judge, k), states, steps.actions[:, starts])
+        judge = partial(critic.judge, k)
+        value[:, starts] = player.value(judge, states, steps.actions[:, starts])
         errors += gap_of(scales) * (q - value)
-    return q + discounted(errors, scales.gamma * scales.settings.trace, steps.ended)
+    fading = scales.gamma * scales.settings.trace
+    return q + discounted(errors, fading, steps.ended)
 
 
 # -------------------------------------------- Optimiser --------------------------------------------
@@ -274,8 +287,10 @@ class Explorer:
 
         def act(observations: Array, playing: Array) -> Array:
             near, replaced = self.random.mix(self.last, epsilon)
-            candidates, near_index = self.kind.candidates(torch.from_numpy(near[:, None]), self.random.rng)
-            states = self.scales.standard(torch.from_numpy(observations[:, None]))
+            hints = torch.from_numpy(near[:, None])
+            candidates, near_index = self.kind.candidates(hints, self.random.rng)
+            states = torch.from_numpy(observations[:, None])  # [N, 1, S]
+            states = self.scales.standard(states)
             q, features, _ = judge(states, candidates)
 
             if self.root is None:
@@ -287,9 +302,10 @@ class Explorer:
             hopes = torch.addcmul(q[:, 0], bonus, uncertainty).numpy()
             choice = np.where(replaced, near_index.numpy()[:, 0], hopes.argmax(1))
 
-            self.note(self.root, whitened.numpy()[rows, choice] * playing[:, None])
-            chosen = candidates.expand(*q.shape, -1).numpy()[rows, 0, choice]
-            self.last = self.kind.decode(chosen)
+            tried = whitened.numpy()[rows, choice]  # [N, D]
+            self.note(self.root, tried * playing[:, None])
+            encoded = candidates.expand(*q.shape, -1).numpy()  # [N, 1, C, A]
+            self.last = self.kind.decode(encoded[rows, 0, choice])
             return self.last
 
         return act
@@ -317,7 +333,8 @@ def with_kept_states(states: Tensor, kept: Tensor, rng: Generator) -> Tensor:
         return states
     n, batch, _ = states.shape
     chosen = rng.integers(len(kept), size=(n, batch // 2))
-    return torch.cat([states[:, batch // 2 :], kept[chosen]], 1)
+    own = states[:, batch // 2 :]
+    return torch.cat([own, kept[chosen]], 1)
 
 
 def imitate(actors: Stack, adam: Adam, judge: Judge, states: Tensor, rates: Sequence[float]) -> None:
@@ -326,8 +343,13 @@ def imitate(actors: Stack, adam: Adam, judge: Judge, states: Tensor, rates: Sequ
     This has the aim of Eq. 7, whose gradient fades once an actor is sure of a wrong action.
     It also asks the critic, which costs the most, only once.
     """
+
+    def q_of(actions: Tensor) -> Tensor:
+        return judge(states, actions).q
+
+    kind = actors.actions
     with torch.no_grad():
-        target = actors.actions.improved(actors(states), lambda actions: judge(states, actions).q)
+        target = kind.improved(actors(states), q_of)
     for rate in rates:
-        loss = actors.actions.cross_entropy(actors(states), target).mean(1).sum()
-        adam.descend(loss, rate)
+        losses = kind.cross_entropy(actors(states), target)  # [N, B]
+        adam.descend(losses.mean(1).sum(), rate)

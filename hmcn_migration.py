@@ -9,10 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hmcn_parts import lstm
+from hmcn_parts import RETIRED, lstm
 from hmcn_rollouts import Steps, taken
-
-RETIRED = "effects", "slow_units", "copies", "stagger", "inherit", "runner_up"
 
 
 def upgrade(saved: dict[str, Any]) -> dict[str, Any]:
@@ -20,7 +18,7 @@ def upgrade(saved: dict[str, Any]) -> dict[str, Any]:
     n_observations, n_actions = saved["shape"]
     settings = dict(saved["settings"])
     retired = {name: settings.pop(name) for name in RETIRED}
-    settings["task_width"] = settings.pop("lstm_width")
+    settings["task_width"] = retired["lstm_width"]
     settings |= {"regression": False, "sines": 0, "myopia": 0.0, "kept_states": 0}
 
     weights = {name.replace("embed.", "embed.0."): tensor for name, tensor in saved["weights"].items()}

@@ -37,6 +37,8 @@ from hmcn_rollouts import (
 
 MAX_FLOATS = 3 * 10**8  # a job that must hold more than this at once is refused
 SURVEY_SEGMENTS = 4  # of random play before stage 1, which set the first scales
+RETIRED = {"lstm_width": "use task_width", "runner_up": "use curiosity"}
+RETIRED |= dict.fromkeys(["effects", "slow_units", "copies", "stagger", "inherit"], "remove it")
 ONE_CALL_AT_A_TIME = threading.RLock()
 
 
@@ -108,6 +110,11 @@ def group(name: str) -> Callable[..., Any]:
     return setting
 
 
+def refuse_retired(names: Iterable[str]) -> None:
+    for name in names:
+        require(name not in RETIRED, f"{name} is no longer a setting: {RETIRED.get(name)}")
+
+
 @dataclass(frozen=True)
 class CheckedSettings:
     """How settings are checked and chosen. hmcn.Settings lists them."""
@@ -140,7 +147,9 @@ class CheckedSettings:
                 if "paper" in spec.metadata:
                     values[spec.name] = spec.metadata["paper"]
             values |= getattr(family, "paper_settings", {})
-        return cls(**values | overrides)
+        values |= overrides
+        refuse_retired(values)
+        return cls(**values)
 
     def rng(self, purpose: str) -> Generator:
         """Return the random stream of one purpose. More scoring, say, then changes no trial."""
@@ -173,8 +182,9 @@ class Scales(nn.Module):
 
         rng = settings.rng("fixed features")
         frequencies = rng.normal(0, 2 / n_observations**0.5, (n_observations, settings.sines))
+        phases = rng.uniform(0, 2 * np.pi, settings.sines)
         self.frequencies: Tensor = nn.Buffer(floats(frequencies))
-        self.phases: Tensor = nn.Buffer(floats(rng.uniform(0, 2 * np.pi, settings.sines)))
+        self.phases: Tensor = nn.Buffer(floats(phases))
         self.n_inputs = n_observations + settings.sines + actions.size
 
         # Whatever would grow with the square of S works on a random sketch of at most 16 numbers.
@@ -188,19 +198,22 @@ class Scales(nn.Module):
         """Return all columns but the value, [N, T, 2 S + 2], with 0 in the padding."""
         change = steps.next_states - steps.states
         outcomes = torch.stack([steps.rewards, steps.terminated], -1)
-        return torch.cat([steps.states, change, outcomes], -1).where(steps.valid[..., None], 0)
+        columns = torch.cat([steps.states, change, outcomes], -1)
+        return columns.where(steps.valid[..., None], 0)
 
     def update(self, steps: Steps) -> None:
         n = len(self.mean)
         timed_out = steps.ended & ~steps.terminated & steps.valid
         seen = torch.cat([self.columns(steps), timed_out[..., None]], -1)
-        self.moments.add(seen.reshape(n, -1, seen.shape[-1]), steps.valid.reshape(n, -1, 1))
+        seen = seen.reshape(n, -1, seen.shape[-1])  # with n = 1, all tasks count as one
+        self.moments.add(seen, steps.valid.reshape(n, -1, 1))
         mean = self.moments.mean[..., :-1]
         variance = self.moments.variance()[..., :-1]
 
         # Where episodes mostly run out of time, there is no use in looking far past their end.
         time_limits = self.moments.mean[..., -1]
-        gamma = np.maximum(0.9, 1 - self.settings.myopia * time_limits).clip(max=self.settings.gamma)
+        gamma = np.maximum(0.9, 1 - self.settings.myopia * time_limits)
+        gamma = np.minimum(gamma, self.settings.gamma)
         stop = mean[..., -1]
         self.gamma = floats(gamma)
         self.stop = floats(stop)
@@ -211,7 +224,8 @@ class Scales(nn.Module):
         length = 1 / (1 - gamma * (1 - stop))  # in discounted steps
         stopping = reward**2 * stop * (1 - stop) / (1 - gamma**2 * (1 - stop))
         noise = np.sqrt(variance[..., -2] + stopping)
-        noise = np.where(noise > 0, noise, np.where(reward != 0, abs(reward), 1))
+        if_constant = np.where(reward != 0, abs(reward), 1)
+        noise = np.where(noise > 0, noise, if_constant)
         self.noise = floats(noise)
         if self.settings.scaled:
             spread = np.sqrt(variance)
@@ -226,7 +240,8 @@ class Scales(nn.Module):
 
     def standard_columns(self, steps: Steps) -> tuple[Tensor, ...]:
         """Return the states, their changes, the rewards and the terminations, in standard units."""
-        return self.standard(self.columns(steps)).split([self.size, self.size, 1, 1], -1)
+        columns = self.standard(self.columns(steps))
+        return columns.split([self.size, self.size, 1, 1], -1)
 
     @property
     def reward_spread(self) -> Tensor:
@@ -407,7 +422,8 @@ class Stack:
         parts = self.weights.split(lengths, 1)
         layers = []
         for weight, bias in zip(parts[::2], parts[1::2]):
-            layers.append((weight.unflatten(1, (bias.shape[1], -1)), bias[:, :, None]))
+            matrix = weight.unflatten(1, (bias.shape[1], -1))
+            layers.append((matrix, bias[:, :, None]))
         return layers
 
     def __call__(self, x: Tensor, layers: list | None = None) -> Tensor:
@@ -497,7 +513,7 @@ class Lesson(NamedTuple):
     """What stage 2 has made of its N tasks so far."""
 
     actors: Stack  # on raw observations
-    embeddings: Tensor = torch.empty(0)  # [N, K], if the algorithm has them
+    embeddings: Tensor | None = None  # [N, K], if the algorithm has them
 
 
 class Learner(nn.Module):
@@ -551,7 +567,7 @@ class Learner(nn.Module):
         )
         weights = sum(parameter.numel() for parameter in self.parameters())
         held = 8 * weights + settings.actors * self.floats_per_task(settings.segment, settings.segment)
-        require_fits(held, "what one update of stage 1 holds")
+        require_fits(held, "one update of stage 1", "lower actors, segment or the widths")
 
     def check_test(self, tasks: Tasks, settings: Any) -> None:
         """Refuse tasks that do not fit, and a stage 2 that would pass a limit."""
@@ -559,10 +575,9 @@ class Learner(nn.Module):
         theirs = f"{count_observations(tasks)} observations and {actions_of(tasks)}"
         require(ours == theirs, f"trained for {ours}, but the tasks have {theirs}")
         kept = settings.test_tasks * (settings.trials + sum(count_weights(self.actor_sizes)))
-        require_fits(kept, "test_tasks x (trials + actor weights)")
-        require_fits(
-            3 * self.floats_in_stage_2(horizon_of(tasks), settings), "what stage 2 holds for 3 tasks"
-        )
+        require_fits(kept, "test_tasks x (trials + actor weights)", "test fewer tasks at a time")
+        held = 3 * self.floats_in_stage_2(horizon_of(tasks), settings)
+        require_fits(held, "stage 2 on three tasks", "lower the horizon or the widths")
 
     def floats_per_task(self, steps: int, judged: int) -> int:
         """Estimate the numbers held to read so many `steps`, and to judge and learn from so many states."""
@@ -618,5 +633,5 @@ def is_scored(trial: int, budget: int) -> bool:
     return trial < 5 or trial % 5 == 0 or trial == budget
 
 
-def require_fits(count: int, what: str) -> None:
-    require(count <= MAX_FLOATS, f"{what} comes to {count:,} numbers; the limit is {MAX_FLOATS:,}")
+def require_fits(count: int, what: str, remedy: str) -> None:
+    require(count <= MAX_FLOATS, f"{what} needs {count:,} numbers, and the limit is {MAX_FLOATS:,}: {remedy}")

@@ -138,7 +138,8 @@ class Continuous:
         return outputs.tanh()[:, :, None], torch.ones(1)
 
     def candidates(self, near: Tensor, rng: Generator) -> tuple[Tensor, Tensor]:
-        directions = rng.standard_normal((len(near), 1, len(self.radii), self.size), np.float32)
+        shape = (len(near), 1, self.n_candidates, self.size)
+        directions = rng.standard_normal(shape, np.float32)
         offsets = floats(self.radii[:, None] * directions)
         actions = self.encode(near)[:, :, None] + offsets  # [N, B, C, A]
         return actions.clamp(-1, 1), torch.zeros(near.shape[:2], dtype=torch.long)
@@ -200,6 +201,10 @@ class Steps(NamedTuple):
     valid: Tensor  # [N, T], false in the padding after a last episode
 
 
+def has_close(tasks: Tasks) -> bool:
+    return callable(getattr(tasks, "close", None))
+
+
 def taken(steps: Steps, actions: Actions) -> Tensor:
     """Return the actions that were taken as a critic reads them, [N, T, 1, A]."""
     cleaned = steps.actions.clone()
@@ -232,8 +237,8 @@ class Episodes:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        if hasattr(self.tasks, "close"):
-            self.tasks.close()
+        if has_close(self.tasks):
+            self.tasks.close()  # type: ignore[attr-defined]
 
     def observe(self, state: Array) -> Array:
         observations = np.array(self.tasks.observe(state.copy()), np.float32)
@@ -258,7 +263,8 @@ class Episodes:
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array]:
         """Advance the rows that still play. Return rewards, observations, terminated and ended."""
         (rows,) = self.playing.nonzero()
-        outcome = self.tasks.step(self.task[rows], self.state[rows], actions[rows], self.rng)
+        copies = self.task[rows], self.state[rows], actions[rows]
+        outcome = self.tasks.step(*copies, self.rng)
         four = len(outcome) == 4 and not isinstance(outcome[3], dict)  # gym's old order ends in `info`
         require(four, "step must return (state, reward, terminated, truncated)")
         state, reward, terminated, truncated = map(np.asarray, outcome)
@@ -270,7 +276,7 @@ class Episodes:
         rewards = np.zeros(len(self.task), np.float32)
         rewards[rows] = reward
         require(np.isfinite(rewards).all(), "a task's reward is NaN or infinite")
-        self.returns[rows] += reward
+        self.returns[rows] += reward.astype(float)
         self.clock += self.playing
         terminal = np.zeros(len(self.task), bool)
         terminal[rows] = terminated
@@ -295,14 +301,14 @@ class Episodes:
 def rollout(episodes: Episodes, policy: Policy, length: int = MAX_HORIZON, restart: bool = False) -> Steps:
     """Play `length` steps. Without `restart`, a row whose episode has ended gets padding."""
     record: list[tuple] = []
-    with torch.inference_mode():
-        while len(record) < length and episodes.playing.any():
-            states = episodes.observations
-            valid = episodes.playing
+    while len(record) < length and episodes.playing.any():
+        states = episodes.observations
+        valid = episodes.playing
+        with torch.inference_mode():
             actions = policy(states, valid)
-            record.append((states, actions, *episodes.step(actions), valid))
-            if restart:
-                episodes.restart()
+        record.append((states, actions, *episodes.step(actions), valid))
+        if restart:
+            episodes.restart()
     columns = [np.stack(column, 1) for column in zip(*record)]
     return Steps(*map(torch.from_numpy, columns))
 
@@ -334,11 +340,9 @@ def horizon_of(family: Any) -> int:
 
 
 def actions_of(family: Any) -> Actions:
-    discrete = getattr(family, "n_actions", None) is not None
-    continuous = getattr(family, "action_size", None) is not None
-    require(discrete != continuous, "a family needs either n_actions or action_size, and not both")
-    if discrete:
+    if getattr(family, "n_actions", None) is not None:
         return Discrete(size_of(family, "n_actions", 2, MAX_ACTIONS))
+    require(hasattr(family, "action_size"), "a family needs either n_actions or action_size")
     return Continuous(size_of(family, "action_size", 1, MAX_ACTIONS))
 
 
@@ -357,10 +361,17 @@ def exact_rewards(tasks: Any, task: Array, rng: Generator) -> Array | None:
     actions = actions_of(tasks)
     if getattr(tasks, "expected_rewards", None) is None or isinstance(actions, Continuous):
         return None
+    for kind in type(tasks).__mro__:
+        if "expected_rewards" in vars(kind):
+            break
+        if "step" in vars(kind):
+            return None  # a subclass has changed the rewards that its parent describes
     claimed = np.array(tasks.expected_rewards(task.copy()), float)
     if claimed.shape != (len(task), actions.size) or not np.isfinite(claimed).all():
         return None
 
+    if count_observations(tasks) > 1000:  # the check would take too much memory
+        return None
     rows = np.resize(np.arange(len(task)), 10_000)
     with Episodes(tasks, task[rows], rng) as episodes:
         steps = rollout(episodes, random_policy(actions, rng), 1)

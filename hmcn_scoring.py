@@ -27,6 +27,7 @@ from hmcn_parts import (
     ignore,
     is_scored,
     library_call,
+    refuse_retired,
 )
 from hmcn_rollouts import (
     Array,
@@ -38,6 +39,7 @@ from hmcn_rollouts import (
     actions_of,
     count_observations,
     exact_rewards,
+    has_close,
     horizon_of,
     random_policy,
     require,
@@ -66,19 +68,21 @@ class Run:
 
 def chunks(tasks: Tasks, floats_per_task: int) -> list[Array]:
     """Split the task numbers, so that memory stays flat and few environments are open at once."""
-    most = 32 if hasattr(tasks, "close") else 256
+    most = 32 if has_close(tasks) else 256
     size = np.clip(CHUNK_FLOATS // floats_per_task, 3, most)  # from 3 on, no task is left alone
     return np.array_split(np.arange(len(tasks)), math.ceil(len(tasks) / size))
 
 
 def score(policy: Policy, tasks: Tasks, task: Array, repeats: int, rng: Generator) -> tuple[Array, Array]:
     """Return each task's mean return, and how often it terminated. These episodes teach nothing."""
-    terminated = np.zeros(len(task) * repeats)
+    terminated: Array = np.zeros(len(task) * repeats)
     with Episodes(tasks, task.repeat(repeats), rng) as episodes:
         length = max(1, 10**6 // episodes.observations.size)  # the steps are not needed, so few are kept
         while episodes.playing.any():
             terminated += rollout(episodes, policy, length).terminated.any(1).numpy()
-    return episodes.returns.reshape(-1, repeats).mean(1), terminated.reshape(-1, repeats).mean(1)
+    returns = episodes.returns.reshape(-1, repeats)
+    terminated = terminated.reshape(-1, repeats)
+    return returns.mean(1), terminated.mean(1)
 
 
 def exact_score(
@@ -88,7 +92,8 @@ def exact_score(
     with Episodes(tasks, task, rng) as episodes:
         states = torch.from_numpy(episodes.observations)
     _, probabilities = actors.actions.support(actors(states[:, None]))
-    return (probabilities[:, 0].numpy() * rewards).sum(1), np.ones(len(task))
+    returns = (probabilities[:, 0].numpy() * rewards).sum(1)
+    return returns, np.ones(len(task))
 
 
 def new_tasks(tasks: Tasks, task: Array, rng: Generator, returns: list[Array]) -> NewTasks:
@@ -109,6 +114,7 @@ STAGE_2 = "seed", "trials", "test_tasks", "adapt_steps", "adapt_rate", "guided",
 def for_stage_2(learner: Learner, tasks: Tasks, overrides: dict[str, Any]) -> Any:
     """Return the learner's settings with `overrides`, which may change only those in STAGE_2."""
     require(len(tasks), "there are no tasks: pass `family.sample(n, seed)`, not the family")
+    refuse_retired(overrides)
     settings = replace(learner.settings, **overrides | {"test_tasks": len(tasks)})
     for name in overrides:
         was = getattr(learner.settings, name)
@@ -138,7 +144,10 @@ def adapt(
     weights = torch.empty(len(tasks), sum(count_weights(learner.actor_sizes)))
     embeddings = []
 
-    for task in chunks(tasks, learner.floats_in_stage_2(horizon_of(tasks), settings)):
+    # Actors swap embeddings with their neighbours, which must not be alike because the tasks are sorted.
+    order = rng.permutation(len(tasks)) if shuffled else np.arange(len(tasks))
+    for places in chunks(tasks, learner.floats_in_stage_2(horizon_of(tasks), settings)):
+        task = order[places]
         returns: list[Array] = []
         rewards = exact_rewards(tasks, task, score_rng)
         lessons = learner.lessons(new_tasks(tasks, task, rng, returns), settings, rng, shuffled)
@@ -148,13 +157,17 @@ def adapt(
                 scores[:, i, task] = score(policy, tasks, task, settings.score_episodes, score_rng)
             else:
                 scores[:, i, task] = exact_score(lesson.actors, tasks, task, rewards, score_rng)
-            progress(Status((task[0] + len(task) * (i + 1) / len(trials)) / len(tasks)))
+            tasks_done = places[0] + len(task) * (i + 1) / len(trials)
+            progress(Status(tasks_done / len(tasks)))
         trial_returns[:, task] = np.reshape(returns, (-1, len(task)))
         weights[task] = lesson.actors.weights
-        embeddings.append(lesson.embeddings)
+        k = lesson.embeddings
+        embeddings.append(torch.empty(len(task), 0) if k is None else k)
 
     actors = Stack(learner.actor_sizes, weights, learner.actions)
-    return Run(trials, scores[0], scores[1].mean(1), trial_returns, actors, torch.cat(embeddings))
+    task_scores, terminated = scores
+    k = torch.cat(embeddings)[order.argsort()]
+    return Run(trials, task_scores, terminated.mean(1), trial_returns, actors, k)
 
 
 @library_call()

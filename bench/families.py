@@ -71,7 +71,6 @@ class DiscreteNavigation(envs.Navigation):
     """Finn et al.'s navigation, in which each axis moves by -0.1, 0 or 0.1."""
 
     n_actions = 9
-    action_size = None  # type: ignore[assignment]
     best_scores = None  # type: ignore[assignment]
     settings = dict(trials=5)
 
@@ -113,7 +112,6 @@ class DiscretePendulum(Pendulum):
     """The pendulum with torques of -2, 0 and 2."""
 
     n_actions = 3
-    action_size = None  # type: ignore[assignment]
     settings = dict(trials=5)
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:

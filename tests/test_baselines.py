@@ -17,7 +17,7 @@ PRESETS = pytest.mark.parametrize("preset", ["default", "paper"])
 
 @pytest.fixture
 def small_maml(monkeypatch):
-    monkeypatch.setattr(baselines, "batch_sizes", lambda horizon: (5, 2))
+    monkeypatch.setattr(baselines.MAML, "batch_sizes", lambda self, horizon: (5, 2))
 
 
 @ALL

@@ -88,6 +88,16 @@ def test_a_score_is_what_step_pays_whatever_expected_rewards_says(claim):
     assert run.scores[0] == pytest.approx(0.75, abs=0.02)
 
 
+def test_inherited_expected_rewards_do_not_describe_a_changed_step():
+    class Jackpot(envs.Bandit):
+        def step(self, task, *rest):
+            state, reward, *ends = super().step(task, *rest)
+            return state, np.where(task == 0, 1, reward), *ends
+
+    tasks = Jackpot(2).sample(200)
+    assert hmcn.adapt(briefly("ac", tasks), tasks, trials=0).task_scores[0, 0] == 1
+
+
 def test_expected_rewards_of_one_step_do_not_score_a_longer_task():
     class Longer(Ticks):
         def expected_rewards(self, task):
@@ -155,7 +165,7 @@ def test_each_gym_task_is_scored_to_its_own_time_limit(gym):
 
 @ALL
 def test_a_box_of_actions_works_with_every_algorithm(gym, algorithm, monkeypatch):
-    monkeypatch.setattr(baselines, "batch_sizes", lambda horizon: (5, 2))
+    monkeypatch.setattr(baselines.MAML, "batch_sizes", lambda self, horizon: (5, 2))
     family = envs.Gym(lambda rng: gym.make("Pendulum-v1", max_episode_steps=3))
     assert -50 < np.min(scores(family, algorithm)) <= np.max(scores(family, algorithm)) < 0
 
@@ -227,6 +237,14 @@ def test_a_job_past_a_limit_is_refused_before_training(family, overrides, cause)
         hmcn.HMCN.untrained(family, **overrides)
 
 
+@ALL
+@pytest.mark.parametrize(
+    "family", [Wide(4, horizon=10_000), Wide(64 * 64, 50), Wide(1000, 500), Wide(4, 3, 100)]
+)
+def test_sizes_that_users_bring_are_accepted(algorithm, family):
+    assert baselines.ALGORITHMS[algorithm].untrained(family).n_observations == family.size
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory")
 def test_long_episodes_of_many_features_take_little_memory():
     code = """if True:
@@ -273,11 +291,27 @@ def test_a_frozen_dataclass_is_a_family():
     assert scores(Frozen()) == scores(Ticks())
 
 
+def test_a_family_may_use_autograd_object_rewards_and_common_attribute_names():
+    class Unusual(Ticks):
+        close = np.arange(3)
+        action_size = 2
+
+        def step(self, *arguments):
+            state, reward, *ends = super().step(*arguments)
+            x = torch.ones(1, requires_grad=True)
+            x.sum().backward()
+            return state, reward.astype(object) * x.grad.item(), *ends
+
+    assert scores(Unusual()) == scores(Ticks())
+
+
 def test_misused_calls_name_the_cause():
     critic = briefly("hmcn", Ticks())
     tasks = Ticks().sample(2)
     with pytest.raises(ValueError, match="trials=10"):
         hmcn.adapt(critic, tasks, 10)
+    with pytest.raises(ValueError, match="use curiosity"):
+        hmcn.adapt(critic, tasks, runner_up=0)
     tasks.horizon = 0
     with pytest.raises(ValueError, match="horizon must be"):
         hmcn.adapt(critic, tasks)

@@ -24,7 +24,7 @@ def test_a_checkpoint_of_format_1_opens_whole_and_can_be_saved_again(task, prese
     learner = baselines.load(tmp_path / "again")
     old = torch.load(file, weights_only=True)
     kept = vars(learner.settings) | learner.trained_on["retired_settings"]
-    assert old["settings"].items() <= (kept | {"lstm_width": kept["task_width"]}).items()
+    assert old["settings"].items() <= kept.items()
     assert (learner.train_steps, learner.train_seconds) == (old["train_steps"], old["train_seconds"])
 
     history = {name: torch.tensor([column]) for name, column in EXPECTED[task]["steps"].items()}
