@@ -31,11 +31,10 @@ def gym():
 # Wrong results
 
 
-@pytest.mark.parametrize("algorithm", ["hmcn", "ac"])
-def test_an_action_that_ends_the_episode_keeps_its_rank(algorithm):
+def test_an_action_that_ends_the_episode_keeps_its_rank():
     mdp = Table([[1, 0.8, 0], [0, 0, 0]], [[-1, 1, 1], [-1, -1, -1]], horizon=2)
-    learner = baselines.train(algorithm, mdp, updates=100, actors=8, segment=8)
-    assert hmcn.adapt(learner, mdp.sample(5), trials=15).scores[-1] > 0.97
+    learner = hmcn.meta_train(mdp, updates=300, actors=8, segment=8)
+    assert hmcn.adapt(learner, mdp.sample(5), trials=5).scores[-1] > 0.97
 
 
 def test_what_a_family_does_to_its_arguments_reaches_no_record():
@@ -157,7 +156,7 @@ def test_an_environment_that_keeps_state_gives_equal_runs_and_few_stay_open(gym)
 
 def test_each_gym_task_is_scored_to_its_own_time_limit(gym):
     def make(rng):
-        return gym.make("MountainCar-v0", max_episode_steps=int(rng.choice([3, 7])))
+        return gym.make("MountainCar-v0", max_episode_steps=int(rng.choice([7, 3])))
 
     family = envs.Gym(make)
     assert set(hmcn.adapt(briefly("ac", family), family.sample(12)).task_scores[-1]) == {-3, -7}

@@ -145,7 +145,7 @@ def test_a_checkpoint_of_format_1_still_opens(command):
     assert read("now")["scores"][0][-1] == pytest.approx(read(OLD / "result.json")["scores"][0][-1], abs=0.05)
 
 
-@pytest.mark.parametrize("file", [OLD / "result.json", ROOT / "results/report/cartpole.json"])
+@pytest.mark.parametrize("file", [OLD / "result.json", ROOT / "results/report-paper/cartpole.json"])
 def test_old_result_files_still_plot(command, file):
     pytest.importorskip("matplotlib")
     shutil.copy(file, "result.json")
