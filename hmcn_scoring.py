@@ -220,16 +220,24 @@ def diagnose(critic: Any, tasks: Tasks, **overrides: Any) -> Diagnosis:
     random = random_scores(tasks, settings)
 
     # A difference counts if it is beyond chance, and a tenth of what was gained over random play.
-    margin = 0.1 * (max(actor.mean(), greedy.mean()) - random.mean())
-    inferred = clearly_above(actor, shuffled, max(0, margin))
+    gained = max(actor.mean(), greedy.mean()) - random.mean()
+    margin = max(0, 0.1 * gained)
+    helps = clearly_above(actor, shuffled, margin)
+
+    # Even an untrained regression recalls a lucky reward, so a gain on some tasks is not enough.
+    failed = np.mean(actor <= random + margin)
+    inferred = bool(helps and failed < 1 / 3)
     if inferred:
         verdict = "The task is inferred: an actor taught with another task's embedding does clearly worse."
+    elif helps:
+        verdict = f"The task is not inferred reliably: {failed:.0%} of the actors do no better than random. "
+        verdict += "The embedding helps the rest, so try more updates or more trials."
     elif clearly_above(actor, random, 0):
         verdict = "The task is not inferred: another task's embedding teaches as well. "
         verdict += "Either one policy suits all these tasks, or stage 1 needs more updates."
     else:
         verdict = "The task is not inferred, and the actor does no better than random play."
-    if clearly_above(greedy, actor, max(0, margin)):
+    if clearly_above(greedy, actor, margin):
         verdict += " The actor lags behind its critic: raise adapt_steps."
     return Diagnosis(fmean(actor), fmean(greedy), fmean(shuffled), fmean(random), inferred, verdict)
 

@@ -430,6 +430,12 @@ def test_the_diagnosis_tells_inference_from_one_policy_for_all(bandit_critic):
     assert not alike.inferred and "not inferred" in alike.verdict and alike.shuffled > 0.6
 
 
+def test_an_undertrained_gridworld_is_not_inferred():
+    critic = hmcn.meta_train(envs.Gridworld(), updates=20, adapt_steps=8)
+    diagnosis = hmcn.diagnose(critic, envs.Gridworld().sample(42), score_episodes=1)
+    assert not diagnosis.inferred and "not inferred" in diagnosis.verdict
+
+
 def test_continuous_navigation_is_learned_through_the_embedding():
     critic = hmcn.meta_train(envs.Navigation(), updates=120, life=7)
     diagnosis = hmcn.diagnose(critic, envs.Navigation().sample(20, seed=1), trials=2, score_episodes=1)
