@@ -23,7 +23,7 @@ import hmcn
 import hmcn_departures as departures
 import hmcn_files
 import hmcn_parts as parts
-from hmcn_parts import Judgement, Lesson, Scales, Stack
+from hmcn_parts import Evaluation, Scales, Snapshot, Stack
 from hmcn_rollouts import (
     Actions,
     Array,
@@ -99,12 +99,12 @@ class TaskCritics:
         self.replay = parts.Replay(new.n, settings.trials * new.horizon, sum(self.widths))
         self.run = min(settings.segment, new.horizon)  # steps are replayed in runs, for the trace to follow
 
-    def judge(self, k: Tensor, states: Tensor, actions: Tensor) -> Judgement:
-        """Do as HMCN.judge does, without k. Nothing is meta-trained, so the features are random."""
+    def evaluate(self, k: Tensor, states: Tensor, actions: Tensor) -> Evaluation:
+        """Do as HMCN.evaluate does, without k. Nothing is meta-trained, so the features are random."""
         pairs = self.scales.inputs(states, actions)  # [N, B, C, inputs]
         q = self.nets(pairs.flatten(1, 2)).reshape(pairs.shape[:3])
         features = torch.sin(pairs[:, :1] @ self.projection)  # only play needs them, and it has B = 1
-        return Judgement(self.scales.value(q), features)
+        return Evaluation(self.scales.value(q), features)
 
     def remember(self, steps: Steps) -> None:
         self.scales.update(steps)
@@ -133,23 +133,23 @@ class ActorCritic(parts.Learner):
     def check_training(self, horizon: int) -> None:
         """AC has no stage 1."""
 
-    def lessons(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Lesson]:
+    def stage_2(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Snapshot]:
         critics = TaskCritics(self, new, settings, rng)
         actors = hmcn.Actors(self, new.n, critics.scales, settings, rng)
         player = hmcn.choose_player(actors)
         seen = parts.Replay(new.n, settings.trials * new.horizon, self.n_observations)
         no_k = torch.empty(new.n, 1, 0)
-        judge = partial(critics.judge, no_k)
+        q_function = partial(critics.evaluate, no_k)
 
         # A critic that knows nothing needs some random play, and one new step needs few updates.
         random_trials = 3 if settings.guided else 10
         updates = min(settings.adapt_steps, 8 * new.horizon) if settings.guided else settings.adapt_steps
         rates = departures.falling_rates(settings.ac_rate, updates, settings)
-        yield Lesson(actors.exported())
+        yield Snapshot(actors.exported())
 
         for trial in range(1, settings.trials + 1):
-            epsilon = settings.epsilon ** min(1, (trial - 1) / random_trials)
-            steps = new.trial(player.policy(judge, epsilon))
+            epsilon = hmcn.trial_epsilon(trial, settings, random_trials)
+            steps = new.trial(player.policy(q_function, epsilon))
             seen.add(steps.states, steps.valid)
             critics.remember(steps)
             for rate in rates:  # Eq. 5
@@ -159,9 +159,9 @@ class ActorCritic(parts.Learner):
 
             scored = parts.is_scored(trial, settings.trials)
             if scored or player is actors:
-                hmcn.teach(actors, judge, seen, kept_states=torch.empty(0))  # Eq. 4
+                hmcn.teach(actors, q_function, seen, kept_states=torch.empty(0))  # Eq. 4
             if scored:
-                yield Lesson(actors.exported())
+                yield Snapshot(actors.exported())
 
 
 # ----------------------------------------------- MAML -----------------------------------------------
@@ -366,12 +366,12 @@ class MAML(parts.Learner):
             log.end_update(steps=0)  # `play` has counted them
             log.end_round(steps.rewards.sum(1).numpy())
 
-    def lessons(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Lesson]:
-        """A step is taken on the trials that there are. Once it has all of its own, the next one begins."""
+    def stage_2(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Snapshot]:
+        """Each inner step uses `trials_per_step` trials. A score taken sooner uses the trials so far."""
         base = self.start.detach().expand(new.n, -1)
         rollouts: list[Steps] = []
         player = self.exported(base)
-        yield Lesson(player)
+        yield Snapshot(player)
 
         for trial in range(1, settings.trials + 1):
             rollouts.append(new.trial(player.policy(rng, explore=True)))
@@ -386,7 +386,7 @@ class MAML(parts.Learner):
                     weights = self.restrained(base.detach(), weights, batch)
                 adapted = self.exported(weights)
             if scored:
-                yield Lesson(adapted)
+                yield Snapshot(adapted)
             if complete:
                 base = weights
                 player = adapted

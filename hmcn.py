@@ -13,14 +13,14 @@ as `preset="paper"` runs it. Then `regression`, `guided` and `imitate` are off, 
     inputs       observations, rewards and values are standardised, and states come with sines
     inference    in the LSTM's place, a linear regression fits the outcomes of past steps (reward,
                  change of state, termination) to the basic critic's outputs. k holds that fit,
-                 and the error of its predictions is added to Eq. 8
+                 and its error on rewards and changes of state is added to Eq. 8
     targets      Eq. 8's target looks several steps ahead, and widens the gaps between actions
     optimiser    far fewer and larger steps, orthogonalised and on a schedule
     exploration  the critic itself plays, with a bonus for novelty, so stage 1 trains no actors
     teaching     the actor imitates the critic's better actions, also on states kept from stage 1
 
-A `Stack` is N small nets that run side by side. A `Judge` is `HMCN.judge` with k filled in, and its
-`Judgement` holds Q. The `Player` is whoever gathers the data: in the paper, the actors.
+A `Stack` is N small nets that run side by side. A `QFunction` is `HMCN.evaluate` with k filled in, and
+its `Evaluation` holds Q. The `Player` is whoever gathers the data: in the paper, the actors.
 
 Shapes: N tasks, T steps, B states, S observations, A actions (or the size of a continuous one),
 C candidate actions, D outputs of the basic critic, K entries of the task embedding k.
@@ -49,7 +49,7 @@ import hmcn_departures as departures
 import hmcn_files
 import hmcn_parts as parts
 from hmcn_files import save
-from hmcn_parts import Adam, Judge, Judgement, Lesson, Scales, Stack, mlp, use_one_core
+from hmcn_parts import Adam, Evaluation, QFunction, Scales, Snapshot, Stack, mlp, use_one_core
 from hmcn_rollouts import (
     Actions,
     Array,
@@ -102,9 +102,9 @@ class Settings(parts.CheckedSettings):
     actor_width: int = size(80, "units in each hidden layer of the actor", 1, 1024)
     actor_depth: int = size(1, "hidden layers of the actor", 1, 8)
     basic_width: int = size(64, "hidden units of the basic critic", 1, 1024, paper=20)
-    basic_outputs: int = size(44, "outputs of the basic critic", 1, 1024, paper=1)
+    basic_outputs: int = size(44, "outputs of the basic critic; `regression` adds some", 1, 1024, paper=1)
     task_width: int = size(64, "hidden units of the task-specified network", 1, 1024, paper=30)
-    embedding: int = size(32, "outputs of the task-specified network", 1, 1024, paper=3)
+    embedding: int = size(32, "entries of k; `regression` adds its weights", 1, 1024, paper=3)
     meta_width: int = size(64, "units in each hidden layer of the meta-critic", 1, 1024, paper=80)
     meta_depth: int = size(2, "hidden layers of the meta-critic", 1, 8)
 
@@ -129,7 +129,7 @@ class Settings(parts.CheckedSettings):
     guided: bool = exploration(True, "the critic plays, not the actors", paper=False)
     curiosity: float = exploration(2.5, "the critic's bonus for novelty; less favours earning", 0, 1e3)
 
-    adapt_steps: int = teaching(64, "updates of the actor in each lesson", 1, 10**4, paper=32)
+    adapt_steps: int = teaching(64, "updates of the actor each time it is taught", 1, 10**4, paper=32)
     adapt_rate: float = teaching(0.03, "learning rate of the actor in stage 2", 0, 1e3, paper=1e-3)
     imitate: bool = teaching(True, "train the actor by cross-entropy, not by Eq. 7", paper=False)
     kept_states: int = teaching(2048, "states of stage 1 that also serve for teaching", 0, 4096, paper=0)
@@ -187,7 +187,7 @@ class HMCN(parts.Learner):
             sizes[-1] += departures.count_outcomes(self.scales)
         return mlp(sizes, rng), sizes[-1]
 
-    def judge(self, k: Tensor, states: Tensor, actions: Tensor) -> Judgement:
+    def evaluate(self, k: Tensor, states: Tensor, actions: Tensor) -> Evaluation:
         """Return Q(s, a, k) [N, B, C], of standard states [N, B, S] and encoded actions [..., C, A].
 
         k is [N, B, K], or [N, 1, K] if it is the same for all states of a task.
@@ -195,10 +195,10 @@ class HMCN(parts.Learner):
         pairs = self.scales.inputs(states, actions)  # [N, B, C, inputs]
         basic = self.basic_critic(pairs)  # [N, B, C, D]
         if self.regression:
-            return self.regression.judge(self.meta_critic, basic, k, self.scales)  # a departure
+            return self.regression.evaluate(self.meta_critic, basic, k, self.scales)  # a departure
         k = k[:, :, None].expand(*basic.shape[:3], -1)  # [N, B, C, K]
         q = self.meta_critic(torch.cat([basic, k], -1))  # [N, B, C, 1]
-        return Judgement(self.scales.value(q[..., 0]), basic)
+        return Evaluation(self.scales.value(q[..., 0]), basic)
 
     def forward(self, states: Tensor, k: Tensor, actions: Tensor | None = None) -> Tensor:
         """Return Q [N, ..., C] of `actions` [C, A], by default of every discrete action."""
@@ -208,7 +208,7 @@ class HMCN(parts.Learner):
         shape = (*states.shape[:-1], -1)
         k = k.expand(shape).flatten(1, -2)  # [N, B, K]
         states = states.flatten(1, -2)  # [N, B, S]
-        return self.judge(k, states, actions).q.view(shape)
+        return self.evaluate(k, states, actions).q.view(shape)
 
     def trajectory(self, steps: Steps) -> Tensor:
         """Return what the LSTM reads: the (s, a, r) of Eq. 6, and whether each step terminated."""
@@ -221,7 +221,7 @@ class HMCN(parts.Learner):
             return departures.RegressionContext(self, n)
         return Context(self, n)
 
-    def lessons(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Lesson]:
+    def stage_2(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Snapshot]:
         return train_new_actors(self, new, settings, rng, shuffled)
 
 
@@ -259,17 +259,17 @@ class Context:
 # -------------------------------------- Eq. 7: the actor's loss --------------------------------------
 
 
-def policy_value(actors: Stack, judge: Judge, states: Tensor) -> Tensor:
+def policy_value(actors: Stack, q_function: QFunction, states: Tensor) -> Tensor:
     """Return Q(s, pi(s), k) [N, B]. For discrete actions, it is the sum of pi(a|s) Q(s, a, k)."""
     outputs = actors(states)  # [N, B, A]
     actions, probabilities = actors.actions.support(outputs)
-    q = judge(states, actions).q  # [N, B, C]
+    q = q_function(states, actions).q  # [N, B, C]
     return (probabilities * q).sum(-1)
 
 
-def actor_loss(actors: Stack, judge: Judge, states: Tensor) -> Tensor:
+def actor_loss(actors: Stack, q_function: QFunction, states: Tensor) -> Tensor:
     """Eq. 7: theta = argmax Q(s, pi(s), k). The sum over tasks gives each actor its own gradient."""
-    value = policy_value(actors, judge, states)  # [N, B]
+    value = policy_value(actors, q_function, states)  # [N, B]
     return -value.mean(1).sum()
 
 
@@ -288,7 +288,7 @@ class Actors:
         """Return a copy of the actors that takes raw observations."""
         return self.nets.unscaled(self.scales)
 
-    def policy(self, judge: Judge, epsilon: float) -> Policy:
+    def policy(self, q_function: QFunction, epsilon: float) -> Policy:
         """Return the actors' epsilon-greedy policy, which does not ask the critic."""
         own_policy = self.exported().policy(self.rng)
 
@@ -298,18 +298,18 @@ class Actors:
 
         return act
 
-    def value(self, judge: Judge, states: Tensor, hints: Tensor) -> Tensor:
+    def value(self, q_function: QFunction, states: Tensor, hints: Tensor) -> Tensor:
         """Return Eq. 8's Q(s', a', k'). Only the other Player, departures.Explorer, needs `hints`."""
-        return policy_value(self.nets, judge, states)
+        return policy_value(self.nets, q_function, states)
 
-    def train(self, judge: Judge, states: Tensor, rates: Sequence[float]) -> None:
+    def train(self, q_function: QFunction, states: Tensor, rates: Sequence[float]) -> None:
         """Take a step of Eq. 7, or of imitation, at each rate. k and the critic are constants here."""
         states = self.scales.standard(states)
         if self.settings.imitate:
-            departures.imitate(self.nets, self.adam, judge, states, rates)
+            departures.imitate(self.nets, self.adam, q_function, states, rates)
         else:
             for rate in rates:
-                self.adam.descend(actor_loss(self.nets, judge, states), rate)
+                self.adam.descend(actor_loss(self.nets, q_function, states), rate)
         parts.require_bounded(self.nets.weights.abs().max(), "actor")
 
 
@@ -323,22 +323,22 @@ def critic_loss(critic: Any, player: Player, steps: Steps, k: Tensor, next_k: Te
     """
     scales = critic.scales
     states = scales.standard(steps.states)
-    judgement = critic.judge(k, states, taken(steps, critic.actions))
-    q = judgement.q[..., 0]  # [N, T]
+    evaluation = critic.evaluate(k, states, taken(steps, critic.actions))
+    q = evaluation.q[..., 0]  # [N, T]
 
     target = steps.rewards
     if not steps.terminated.all():  # in a bandit, nothing follows any step
         with torch.no_grad():
             next_states = scales.standard(steps.next_states)
             hints = steps.actions.roll(-1, 1)  # where to seek the best continuous action; any would do
-            next_q = player.value(partial(critic.judge, next_k), next_states, hints)  # [N, T]
+            next_q = player.value(partial(critic.evaluate, next_k), next_states, hints)  # [N, T]
             target = steps.rewards + scales.gamma * next_q * ~steps.terminated
             # `gap` and `trace` change this target.
             target = departures.sharpen(target, q, next_q, critic, player, steps, k)
 
     errors = (q - target) / scales.value_spread
     loss = errors.square().mean()
-    return loss + departures.prediction_loss(judgement, steps, scales)  # 0 without `regression`
+    return loss + departures.prediction_loss(evaluation, steps, scales)  # 0 without `regression`
 
 
 # ------------------------------------ Table 1: meta-training ------------------------------------
@@ -376,8 +376,8 @@ def meta_train(
             for step in range(length):  # 6: for step = 1, ..., m
                 # 7, 8, 9: sample data from each task. Every batch has all L tasks, side by side.
                 epsilon = settings.epsilon ** (step / settings.life)
-                judge = partial(critic.judge, context.embedding())
-                policy = player.policy(judge, epsilon)
+                q_function = partial(critic.evaluate, context.embedding())
+                policy = player.policy(q_function, epsilon)
                 steps = rollout(episodes, policy, settings.segment, restart=True)
                 steps = units.convert(steps)
                 departures.take_notes(critic, steps, rng)  # updates the scales and the kept states
@@ -386,8 +386,8 @@ def meta_train(
 
                 # 10: train the corresponding actors (Eq. 7), unless the critic plays in their place.
                 if player is actors:
-                    judge = partial(critic.judge, k.detach())
-                    actors.train(judge, steps.states, [settings.actor_rate])
+                    q_function = partial(critic.evaluate, k.detach())
+                    actors.train(q_function, steps.states, [settings.actor_rate])
 
                 # 12, 13, 14: train the meta-critic, the basic critic and the task-specified network.
                 rate = departures.critic_rate(log.updates_done, settings)  # constant without `decay`
@@ -412,7 +412,7 @@ Player = Actors | departures.Explorer
 
 def train_new_actors(
     critic: HMCN, new: NewTasks, settings: Settings, rng: Generator, shuffled: bool = False
-) -> Iterator[Lesson]:
+) -> Iterator[Snapshot]:
     """Stage 2: the frozen critic teaches one fresh actor for each of N new tasks.
 
     `adapt` runs this, and scores the actors that it yields. The numbers are the lines of Table 2.
@@ -423,14 +423,14 @@ def train_new_actors(
     units = departures.RewardUnits(critic)
     seen = parts.Replay(new.n, settings.trials * new.horizon, critic.n_observations)
     k = context.embedding()
-    yield Lesson(actors.exported(), k[:, 0])
+    yield Snapshot(actors.exported(), k[:, 0])
 
     for trial in range(1, settings.trials + 1):  # 2: for step = 1, ..., m, where m is `trials`
         # 3: sample a few data from the task, here one episode.
         epsilon = 0.0  # a trained critic explores well enough by its bonus
         if player is actors:
-            epsilon = settings.epsilon ** min(1, (trial - 1) / 10)  # the paper's tasks have ten trials
-        policy = player.policy(partial(critic.judge, k), epsilon)
+            epsilon = trial_epsilon(trial, settings)
+        policy = player.policy(partial(critic.evaluate, k), epsilon)
         steps = new.trial(policy)
         seen.add(steps.states, steps.valid)
         context.read(units.convert(steps))  # Eq. 6
@@ -440,12 +440,17 @@ def train_new_actors(
         scored = parts.is_scored(trial, settings.trials)
         if scored or player is actors:
             teaching_k = k.roll(1, 0) if shuffled else k  # `diagnose` hands each actor another task's k
-            teach(actors, partial(critic.judge, teaching_k), seen, critic.notes.states)
+            teach(actors, partial(critic.evaluate, teaching_k), seen, critic.notes.states)
         if scored:
-            yield Lesson(actors.exported(), k[:, 0])
+            yield Snapshot(actors.exported(), k[:, 0])
 
 
-def teach(actors: Actors, judge: Judge, seen: parts.Replay, kept_states: Tensor) -> None:
+def trial_epsilon(trial: int, settings: Settings, over: int = 10) -> float:
+    """Return Table 4's exploration rate, which falls from 1. The paper's tasks have ten trials."""
+    return settings.epsilon ** min(1, (trial - 1) / over)
+
+
+def teach(actors: Actors, q_function: QFunction, seen: parts.Replay, kept_states: Tensor) -> None:
     """Train the actors for `adapt_steps` steps, on their own trials' states and any `kept_states`."""
     settings = actors.settings
     rates = departures.falling_rates(settings.adapt_rate, settings.adapt_steps, settings)
@@ -453,7 +458,7 @@ def teach(actors: Actors, judge: Judge, seen: parts.Replay, kept_states: Tensor)
         states = seen.sample(64, actors.rng)  # [N, B, S]
         states = departures.with_kept_states(states, kept_states, actors.rng)
         states = parts.distinct(states)
-        actors.train(judge, states, rates[first : first + 8])
+        actors.train(q_function, states, rates[first : first + 8])
 
 
 # ------------------------------------- Checkpoints and the command -------------------------------------

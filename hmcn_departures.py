@@ -18,7 +18,17 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from hmcn_parts import SURVEY_SEGMENTS, Adam, Judge, Judgement, RandomActions, Scales, Stack, discounted, mlp
+from hmcn_parts import (
+    SURVEY_SEGMENTS,
+    Adam,
+    Evaluation,
+    QFunction,
+    RandomActions,
+    Scales,
+    Stack,
+    discounted,
+    mlp,
+)
 from hmcn_rollouts import Array, Episodes, Policy, Steps, Tasks, floats, random_policy, rollout, taken
 
 # --------------------------------------------- Inputs ---------------------------------------------
@@ -109,7 +119,7 @@ class Regression(nn.Module):
     def __init__(self, scales: Scales, n_basic: int, rng: Generator) -> None:
         super().__init__()
         settings = scales.settings
-        self.n_basic = n_basic  # what the meta-critic reads of the basic critic: all, but in Meta-Critic
+        self.n_basic = n_basic  # the meta-critic reads these: all outputs, or in the MC baseline (s, a)
         self.n_features = settings.basic_outputs  # D
         self.n_outcomes = count_outcomes(scales)  # O
         n_weights = self.n_features * self.n_outcomes
@@ -131,8 +141,8 @@ class Regression(nn.Module):
         usual = basic[..., -self.n_outcomes :]
         return features, usual
 
-    def judge(self, meta_critic: nn.Module, basic: Tensor, k: Tensor, scales: Scales) -> Judgement:
-        """Finish HMCN.judge. The meta-critic also reads the outcomes that k expects of the action."""
+    def evaluate(self, meta_critic: nn.Module, basic: Tensor, k: Tensor, scales: Scales) -> Evaluation:
+        """Finish HMCN.evaluate. The meta-critic also reads the outcomes that k expects of the action."""
         features, usual = self.split(basic)
         summary, weights = k.split(self.parts_of_k, -1)
         weights = weights.reshape(-1, self.n_features, self.n_outcomes)  # one matrix for each k
@@ -147,7 +157,7 @@ class Regression(nn.Module):
         # The expected reward is a part of Q, so the meta-critic is spared learning it.
         reward_share = scales.reward_spread / scales.value_spread * stretch(scales)
         q = torch.addcmul(q, outcomes[..., -2], reward_share)
-        return Judgement(scales.value(q), features, outcomes)
+        return Evaluation(scales.value(q), features, outcomes)
 
 
 class RegressionContext:
@@ -182,19 +192,19 @@ class RegressionContext:
         self.moments = self.moments.detach() + features.mT @ surprises
 
     def read(self, steps: Steps) -> tuple[Tensor, Tensor]:
-        """Return k for these steps and for their next states. It is the same: an actor has a fixed k."""
+        """Return the k of the last `embedding()` for every step. These steps count from the next call."""
         self.latest = steps
         return self.k, self.k
 
 
-def prediction_loss(judgement: Judgement, steps: Steps, scales: Scales) -> Tensor | float:
+def prediction_loss(evaluation: Evaluation, steps: Steps, scales: Scales) -> Tensor | float:
     """Return the squared error of the change of state and the reward that k expected.
 
     Terminations are left to Eq. 8. They are mostly rare and hard to foresee, so their error is noise.
     """
-    if judgement.outcomes is None:
+    if evaluation.outcomes is None:
         return 0.0
-    errors = judgement.outcomes[:, :, 0] - outcomes_of(steps, scales)  # [N, T, O]
+    errors = evaluation.outcomes[:, :, 0] - outcomes_of(steps, scales)  # [N, T, O]
     squares = errors.square().mean((0, 1))
     return squares[:-2].mean() + squares[-2]
 
@@ -232,8 +242,8 @@ def sharpen(
         starts[0] = True
         k = k if k.shape[1] == 1 else k[:, starts]
         states = scales.standard(steps.states[:, starts])
-        judge = partial(critic.judge, k)
-        value[:, starts] = player.value(judge, states, steps.actions[:, starts])
+        q_function = partial(critic.evaluate, k)
+        value[:, starts] = player.value(q_function, states, steps.actions[:, starts])
         errors += gap_of(scales) * (q - value)
     fading = scales.gamma * scales.settings.trace
     return q + discounted(errors, fading, steps.ended)
@@ -254,7 +264,7 @@ def critic_rate(update: int, settings: Any) -> float:
 
 
 def falling_rates(rate: float, steps: int, settings: Any) -> list[float]:
-    """Return the learning rate at each step of a lesson, in whose second half it falls to 0."""
+    """Return the learning rate at each of so many steps. In their second half it falls to 0."""
     if not settings.decay:
         return [rate] * steps
     return [rate * min(1, 2 * (1 - step / steps)) for step in range(steps)]
@@ -278,7 +288,7 @@ class Explorer:
         self.last = random.last  # continuous actions are sought near the last ones
         self.root: Tensor | None = None  # [N, D, D]; root @ root.T is the regression's covariance
 
-    def policy(self, judge: Judge, epsilon: float) -> Policy:
+    def policy(self, q_function: QFunction, epsilon: float) -> Policy:
         bonus = self.curiosity * self.scales.noise * stretch(self.scales)  # for each unit of uncertainty
         rows = np.arange(len(self.last))
 
@@ -286,12 +296,13 @@ class Explorer:
         favourite_share = 1 - 0.5 * self.scales.stop.numpy()[:, 0]
 
         def act(observations: Array, playing: Array) -> Array:
+            # Epsilon-greedy: `near` is the random action where `replaced`, and otherwise the last one.
             near, replaced = self.random.mix(self.last, epsilon)
             hints = torch.from_numpy(near[:, None])
             candidates, near_index = self.kind.candidates(hints, self.random.rng)
             states = torch.from_numpy(observations[:, None])  # [N, 1, S]
             states = self.scales.standard(states)
-            q, features, _ = judge(states, candidates)
+            q, features, _ = q_function(states, candidates)
 
             if self.root is None:
                 self.root = torch.eye(features.shape[-1]).repeat(len(rows), 1, 1)
@@ -299,8 +310,8 @@ class Explorer:
             uncertainty = torch.linalg.vector_norm(whitened, dim=-1)  # [N, C]
             favourite = q.numpy()[:, 0].argmax(1)
             uncertainty.numpy()[rows, favourite] *= favourite_share
-            hopes = torch.addcmul(q[:, 0], bonus, uncertainty).numpy()
-            choice = np.where(replaced, near_index.numpy()[:, 0], hopes.argmax(1))
+            upper_bounds = torch.addcmul(q[:, 0], bonus, uncertainty).numpy()
+            choice = np.where(replaced, near_index.numpy()[:, 0], upper_bounds.argmax(1))
 
             tried = whitened.numpy()[rows, choice]  # [N, D]
             self.note(self.root, tried * playing[:, None])
@@ -318,10 +329,10 @@ class Explorer:
         direction = torch.from_numpy(whitened)[:, None] @ root.mT  # [N, 1, D]
         root.addcmul_(direction.mT, gain[:, None], value=-1)
 
-    def value(self, judge: Judge, states: Tensor, hints: Tensor) -> Tensor:
+    def value(self, q_function: QFunction, states: Tensor, hints: Tensor) -> Tensor:
         """Return the best Q of each state, [N, B]. Continuous actions are sought near `hints`."""
         candidates, _ = self.kind.candidates(hints, self.random.rng)
-        return judge(states, candidates).q.amax(-1)
+        return q_function(states, candidates).q.amax(-1)
 
 
 # --------------------------------------------- Teaching ---------------------------------------------
@@ -337,7 +348,7 @@ def with_kept_states(states: Tensor, kept: Tensor, rng: Generator) -> Tensor:
     return torch.cat([own, kept[chosen]], 1)
 
 
-def imitate(actors: Stack, adam: Adam, judge: Judge, states: Tensor, rates: Sequence[float]) -> None:
+def imitate(actors: Stack, adam: Adam, q_function: QFunction, states: Tensor, rates: Sequence[float]) -> None:
     """Train the actors towards the critic's better actions, one step for each of `rates`.
 
     This has the aim of Eq. 7, whose gradient fades once an actor is sure of a wrong action.
@@ -345,7 +356,7 @@ def imitate(actors: Stack, adam: Adam, judge: Judge, states: Tensor, rates: Sequ
     """
 
     def q_of(actions: Tensor) -> Tensor:
-        return judge(states, actions).q
+        return q_function(states, actions).q
 
     kind = actors.actions
     with torch.no_grad():

@@ -39,6 +39,9 @@ MAX_FLOATS = 3 * 10**8  # a job that must hold more than this at once is refused
 SURVEY_SEGMENTS = 4  # of random play before stage 1, which set the first scales
 RETIRED = {"lstm_width": "use task_width", "runner_up": "use curiosity"}
 RETIRED |= dict.fromkeys(["effects", "slow_units", "copies", "stagger", "inherit"], "remove it")
+REWARD = -3  # the last three columns of Scales
+TERMINATION = -2
+VALUE = -1
 ONE_CALL_AT_A_TIME = threading.RLock()
 
 
@@ -53,13 +56,15 @@ class Status(NamedTuple):
 Progress = Callable[[Status], object]
 
 
-class Judgement(NamedTuple):
+class Evaluation(NamedTuple):
     q: Tensor  # [N, B, C]
     features: Tensor  # [N, B, C, D], how the critic sees each state and action
     outcomes: Tensor | None = None  # [N, B, C, O], what a regression expects to follow
 
 
-Judge = Callable[[Tensor, Tensor], Judgement]  # of standard states [N, B, S] and encoded actions [..., C, A]
+QFunction = Callable[
+    [Tensor, Tensor], Evaluation
+]  # of standard states [N, B, S] and encoded actions [..., C, A]
 
 
 def ignore(status: Status) -> None:
@@ -214,24 +219,26 @@ class Scales(nn.Module):
         time_limits = self.moments.mean[..., -1]
         gamma = np.maximum(0.9, 1 - self.settings.myopia * time_limits)
         gamma = np.minimum(gamma, self.settings.gamma)
-        stop = mean[..., -1]
+        stop = self.moments.mean[..., TERMINATION]
         self.gamma = floats(gamma)
         self.stop = floats(stop)
 
         # Values are not seen, so they get a guess: the value of a stream of such rewards that stops
         # at this rate. It varies with the rewards, and with the time at which it stops.
-        reward = mean[..., -2]
+        reward = self.moments.mean[..., REWARD]
         length = 1 / (1 - gamma * (1 - stop))  # in discounted steps
+        # What one step's chance of stopping adds to the variance, beside that of its reward:
         stopping = reward**2 * stop * (1 - stop) / (1 - gamma**2 * (1 - stop))
-        noise = np.sqrt(variance[..., -2] + stopping)
-        if_constant = np.where(reward != 0, abs(reward), 1)
+        noise = np.sqrt(self.moments.variance()[..., REWARD] + stopping)
+        if_constant = np.where(reward != 0, abs(reward), 1)  # then any unit will do
         noise = np.where(noise > 0, noise, if_constant)
         self.noise = floats(noise)
         if self.settings.scaled:
             spread = np.sqrt(variance)
             spread = np.where(spread > 0, spread, np.maximum(1, abs(mean)))
             self.mean = floats(np.dstack([mean, reward * length]))
-            self.spread = floats(np.dstack([spread, noise * (length + 1) / 2]))
+            value_spread = noise * (length + 1) / 2  # between one step's noise and that of all steps
+            self.spread = floats(np.dstack([spread, value_spread]))
 
     def standard(self, x: Tensor) -> Tensor:
         """Return states, or whole rows of `columns`, in standard units."""
@@ -245,11 +252,11 @@ class Scales(nn.Module):
 
     @property
     def reward_spread(self) -> Tensor:
-        return self.spread[..., -3]
+        return self.spread[..., REWARD]
 
     @property
     def value_spread(self) -> Tensor:
-        return self.spread[..., -1]
+        return self.spread[..., VALUE]
 
     def inputs(self, states: Tensor, actions: Tensor) -> Tensor:
         """Pair standard states [N, B, S] with encoded actions [..., C, A], as [N, B, C, inputs].
@@ -263,7 +270,7 @@ class Scales(nn.Module):
 
     def value(self, standard: Tensor) -> Tensor:
         """Return a net's output [N, B, C] in the units of the rewards."""
-        return torch.addcmul(self.mean[..., -1:], standard, self.spread[..., -1:])
+        return torch.addcmul(self.mean[..., VALUE:], standard, self.spread[..., VALUE:])
 
 
 class Moments:
@@ -509,7 +516,7 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 # --------------------------------------------- Learners ---------------------------------------------
 
 
-class Lesson(NamedTuple):
+class Snapshot(NamedTuple):
     """What stage 2 has made of its N tasks so far."""
 
     actors: Stack  # on raw observations
@@ -552,7 +559,7 @@ class Learner(nn.Module):
         hidden = [settings.actor_width] * settings.actor_depth
         return [n_observations, *hidden, actions.size]
 
-    def lessons(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Lesson]:
+    def stage_2(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Snapshot]:
         """Run stage 2, and yield the actors after each count of trials that `is_scored`."""
         raise NotImplementedError
 

@@ -69,7 +69,7 @@ class Run:
 def chunks(tasks: Tasks, floats_per_task: int) -> list[Array]:
     """Split the task numbers, so that memory stays flat and few environments are open at once."""
     most = 32 if has_close(tasks) else 256
-    size = np.clip(CHUNK_FLOATS // floats_per_task, 3, most)  # from 3 on, no task is left alone
+    size = np.clip(CHUNK_FLOATS // floats_per_task, 3, most)  # so each chunk has two to swap k
     return np.array_split(np.arange(len(tasks)), math.ceil(len(tasks) / size))
 
 
@@ -111,15 +111,21 @@ def new_tasks(tasks: Tasks, task: Array, rng: Generator, returns: list[Array]) -
 STAGE_2 = "seed", "trials", "test_tasks", "adapt_steps", "adapt_rate", "guided", "curiosity", "score_episodes"
 
 
-def for_stage_2(learner: Learner, tasks: Tasks, overrides: dict[str, Any]) -> Any:
+def changed_settings(learner: Learner, overrides: dict[str, Any]) -> Any:
     """Return the learner's settings with `overrides`, which may change only those in STAGE_2."""
-    require(len(tasks), "there are no tasks: pass `family.sample(n, seed)`, not the family")
     refuse_retired(overrides)
-    settings = replace(learner.settings, **overrides | {"test_tasks": len(tasks)})
+    settings = replace(learner.settings, **overrides)
     for name in overrides:
         was = getattr(learner.settings, name)
         rule = f"{name} was {was} and cannot be set after meta-training; {', '.join(STAGE_2)} can"
         require(name in STAGE_2 or getattr(settings, name) == was, rule)
+    return settings
+
+
+def for_stage_2(learner: Learner, tasks: Tasks, overrides: dict[str, Any]) -> Any:
+    """Return the settings for these tasks, and refuse tasks that do not fit."""
+    require(len(tasks), "there are no tasks: pass `family.sample(n, seed)`, not the family")
+    settings = changed_settings(learner, overrides | {"test_tasks": len(tasks)})
     learner.check_test(tasks, settings)
     return settings
 
@@ -130,8 +136,8 @@ def adapt(
 ) -> Run:
     """Learn each of `tasks` in stage 2, and score the actors.
 
-    `overrides` are settings of stage 2, such as `trials`. With `shuffled`, each actor is taught
-    with the embedding of another task.
+    `overrides` are settings of stage 2, such as `trials`. With `shuffled`, HMCN and Meta-Critic
+    teach each actor with the embedding of another task.
     """
     require(callable(progress), f"give settings by name, as in adapt(critic, tasks, trials={progress!r})")
     require(len(tasks) != 1 or not shuffled, "shuffled embeddings need 2 tasks or more")
@@ -150,18 +156,18 @@ def adapt(
         task = order[places]
         returns: list[Array] = []
         rewards = exact_rewards(tasks, task, score_rng)
-        lessons = learner.lessons(new_tasks(tasks, task, rng, returns), settings, rng, shuffled)
-        for i, lesson in enumerate(lessons):
+        snapshots = learner.stage_2(new_tasks(tasks, task, rng, returns), settings, rng, shuffled)
+        for i, snapshot in enumerate(snapshots):
             if rewards is None:
-                policy = lesson.actors.policy(score_rng)
+                policy = snapshot.actors.policy(score_rng)
                 scores[:, i, task] = score(policy, tasks, task, settings.score_episodes, score_rng)
             else:
-                scores[:, i, task] = exact_score(lesson.actors, tasks, task, rewards, score_rng)
+                scores[:, i, task] = exact_score(snapshot.actors, tasks, task, rewards, score_rng)
             tasks_done = places[0] + len(task) * (i + 1) / len(trials)
             progress(Status(tasks_done / len(tasks)))
         trial_returns[:, task] = np.reshape(returns, (-1, len(task)))
-        weights[task] = lesson.actors.weights
-        k = lesson.embeddings
+        weights[task] = snapshot.actors.weights
+        k = snapshot.embeddings
         embeddings.append(torch.empty(len(task), 0) if k is None else k)
 
     actors = Stack(learner.actor_sizes, weights, learner.actions)
@@ -211,7 +217,7 @@ class Diagnosis(NamedTuple):
 @library_call()
 def diagnose(critic: Any, tasks: Tasks, **overrides: Any) -> Diagnosis:
     """Check whether a trained critic infers `tasks`. `overrides` are settings of stage 2."""
-    require(hasattr(critic, "judge"), f"only HMCN and Meta-Critic have an embedding, not {critic.name}")
+    require(hasattr(critic, "evaluate"), f"only HMCN and Meta-Critic have an embedding, not {critic.name}")
     settings = for_stage_2(critic, tasks, overrides)
     shuffled = adapt(critic, tasks, shuffled=True, **overrides).task_scores[-1]
     run = adapt(critic, tasks, **overrides)
@@ -258,6 +264,6 @@ def greedy_scores(critic: Any, tasks: Tasks, embeddings: Tensor, settings: Any) 
     for task in chunks(tasks, critic.floats_in_stage_2(horizon_of(tasks), settings)):
         k = embeddings[task.repeat(repeats), None]
         explorer = Explorer(RandomActions(len(k), critic.actions, 0, rng), critic.scales, curiosity=0)
-        policy = explorer.policy(partial(critic.judge, k), epsilon=0)
+        policy = explorer.policy(partial(critic.evaluate, k), epsilon=0)
         scores[task], _ = score(policy, tasks, task, repeats, rng)
     return scores

@@ -73,8 +73,7 @@ def add_settings(parser: ArgumentParser, settings_class: Any) -> None:
 
 def explain(spec: Field, by_task: dict[str, Any]) -> str:
     """Return a setting's help, with its default and the tasks and the preset that differ from it."""
-    default = "follows from the family" if spec.default is None else spec.default
-    values = [f"default: {default}"]
+    values = [f"default: {spec.default}"]
     for task, settings in by_task.items():
         value = getattr(settings, spec.name)
         if value != spec.default:

@@ -52,8 +52,7 @@ def gather(task: Task, settings: list[Any], records: dict[str, list[Record]]) ->
     config: dict[str, Any] = {}
     for each in settings:
         for name, value in asdict(each).items():
-            if config.get(name) is None:
-                config[name] = value
+            config.setdefault(name, value)
 
     entries = {}
     for name, rows in records.items():

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 import hmcn
+from hmcn_scoring import changed_settings
 
 from . import flags, plots, results, tables
 from .jobs import Job, new_tasks
@@ -89,12 +90,7 @@ def load(path: str, job: Job) -> Any:
         for name, value in asdict(job.check()).items():
             if name not in hmcn.STAGE_2:
                 typed[name] = value
-    for name, value in typed.items():
-        was = getattr(critic.settings, name)
-        if name not in hmcn.STAGE_2 and value != was:
-            free = ", ".join(hmcn.STAGE_2)
-            raise ValueError(f"{name} was {was} and cannot be set after meta-training; {free} can")
-    critic.settings = replace(critic.settings, **typed)
+    critic.settings = changed_settings(critic, typed)
     return critic
 
 

@@ -173,13 +173,15 @@ def test_the_regression_is_a_ridge_regression_on_all_steps_so_far():
     segments = [play(Corridor().sample(1), 20, seed) for seed in range(3)]
     k, _ = read(critic, *segments)
     past = Steps(*(torch.cat(pair, 1) for pair in zip(*segments[:2])))
-    judgement = critic.judge(k, past.states, hmcn.taken(past, critic.actions))
-    features = judgement.features[0, :, 0].numpy()
+    evaluation = critic.evaluate(k, past.states, hmcn.taken(past, critic.actions))
+    features = evaluation.features[0, :, 0].numpy()
     padded_features = np.vstack([features, np.eye(features.shape[1])])
-    usual = critic.judge(0 * k, past.states, hmcn.taken(past, critic.actions)).outcomes[0, :, 0, -2].numpy()
+    usual = (
+        critic.evaluate(0 * k, past.states, hmcn.taken(past, critic.actions)).outcomes[0, :, 0, -2].numpy()
+    )
     padded_rewards = np.pad(past.rewards[0].numpy() - usual, (0, features.shape[1]))
     weights = np.linalg.lstsq(padded_features, padded_rewards, rcond=None)[0]
-    assert judgement.outcomes[0, :, 0, -2].numpy() == pytest.approx(usual + features @ weights, abs=1e-4)
+    assert evaluation.outcomes[0, :, 0, -2].numpy() == pytest.approx(usual + features @ weights, abs=1e-4)
 
 
 @given(seeds)
@@ -231,14 +233,14 @@ def test_the_default_targets_keep_the_order_of_actions_that_value_iteration_give
     for _ in range(300):
         truth = mdp.rewards + 0.9 * np.where(following < 0, 0, truth.max(1)[following])
 
-    def judge(k, states, actions):
-        return parts.Judgement((states @ table)[:, :, None].mul(actions).sum(-1), states)
+    def q_function(k, states, actions):
+        return parts.Evaluation((states @ table)[:, :, None].mul(actions).sum(-1), states)
 
     table = torch.zeros(3, 3, requires_grad=True)
     critic = hmcn.HMCN.untrained(mdp, gamma=0.9, scaled=False)
     steps = play(mdp.sample(40), 8, seed)
     critic.scales.update(steps)
-    tabular = SimpleNamespace(judge=judge, scales=critic.scales, actions=critic.actions)
+    tabular = SimpleNamespace(evaluate=q_function, scales=critic.scales, actions=critic.actions)
     player = hmcn.choose_player(decided_actors(critic, 40))
     visits = steps.states.flatten(0, 1).T @ torch.eye(3)[steps.actions.flatten()] / steps.valid.numel()
     no_k = torch.empty(40, 1, 0)
@@ -259,7 +261,7 @@ def test_eq_7_equals_a_plain_loop():
     k, _ = read(critic, steps)
     q = critic(steps.states, k)
     expected = -sum(actors.module(i)(steps.states[i, t]) @ q[i, t] for i, t in np.ndindex(3, 4)) / 4
-    torch.testing.assert_close(hmcn.actor_loss(actors, partial(critic.judge, k), steps.states), expected)
+    torch.testing.assert_close(hmcn.actor_loss(actors, partial(critic.evaluate, k), steps.states), expected)
 
 
 @PRESETS
@@ -267,14 +269,14 @@ def test_eq_7_equals_a_plain_loop():
 @settings(max_examples=10)
 def test_a_continuous_actors_gradient_matches_finite_differences(preset, seed):
     def loss(weights):
-        return hmcn.actor_loss(parts.Stack(actors.sizes, weights, actors.actions), judge, states)
+        return hmcn.actor_loss(parts.Stack(actors.sizes, weights, actors.actions), q_function, states)
 
     family = envs.Navigation()
     critic = hmcn.HMCN.untrained(family, preset, seed=seed)
     steps = play(family.sample(2), 3, seed)
     actors = decided_actors(critic, 2, seed).nets
     k = read(critic, steps, steps)[0].detach().double()
-    judge = partial(critic.double().judge, k)
+    q_function = partial(critic.double().evaluate, k)
     states = steps.states.double()
     weights = actors.weights.double()
     way = torch.tensor(np.random.default_rng(seed).normal(size=weights.shape))
@@ -288,11 +290,11 @@ def test_continuous_imitation_climbs_to_the_top_of_q():
     actors = parts.Stack.fresh([1, 8, 3], 1, Continuous(3), np.random.default_rng(0))
     adam = parts.Adam([actors.weights], 0.5)
 
-    def judge(states, actions):
-        return parts.Judgement(-(actions - peak).square().sum(-1), states)
+    def q_function(states, actions):
+        return parts.Evaluation(-(actions - peak).square().sum(-1), states)
 
     for _ in range(30):
-        departures.imitate(actors, adam, judge, torch.ones(1, 1, 1), [0.02] * 8)
+        departures.imitate(actors, adam, q_function, torch.ones(1, 1, 1), [0.02] * 8)
     assert actors.module(0)(torch.ones(1)).tolist() == pytest.approx([0.3, -0.6, 1], abs=0.03)
 
 
@@ -304,7 +306,7 @@ def test_each_loss_reaches_only_its_own_nets(preset, family):
     actors = decided_actors(critic, 3)
     k, next_k = read(critic, steps, steps)
     before = actors.nets.weights.clone()
-    actors.train(partial(critic.judge, k), steps.states, [0.1])
+    actors.train(partial(critic.evaluate, k), steps.states, [0.1])
     assert not before.equal(actors.nets.weights)
     assert all(parameter.grad is None for parameter in critic.parameters())
     hmcn.critic_loss(critic, actors, steps, k, next_k).backward()
@@ -319,7 +321,7 @@ def test_stacked_actors_equal_actors_trained_apart(preset):
     def trained(rows):
         actors = decided_actors(critic, len(rows))
         actors.nets.weights.data[:] = start[rows]
-        actors.train(lambda *_: parts.Judgement(q[rows], states), states[rows], [0.01] * 5)
+        actors.train(lambda *_: parts.Evaluation(q[rows], states), states[rows], [0.01] * 5)
         return actors.nets.weights
 
     critic = hmcn.HMCN.untrained(POLES, preset)
