@@ -149,7 +149,7 @@ def draw_history(axes: Any, result: Result, key: str) -> None:
 
 def draw_returns(axes: Any, result: Result) -> None:
     draw_history(axes, result, "return")
-    axes.set_ylabel("return of the actors in training")
+    axes.set_ylabel("return of the episodes in training")
 
 
 def draw_losses(axes: Any, result: Result) -> None:
