@@ -9,7 +9,7 @@ Shapes: N tasks, B steps of a task, S observations, A actions, P weights of a po
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,9 +49,17 @@ class Settings(hmcn.Settings):
 
     ac_rate: float = setting(0.005, "AC: learning rate of the critic", 0, 1e3, paper=1e-4)
     maml_rate: float = setting(30.0, "MAML: inner step size, times the horizon", 0, 1e3)
-    maml_kl: float = setting(0.01, "MAML: KL divergence of each outer step", 1e-6, 1, paper=0.01)
+    maml_kl: float = setting(0.0, "MAML: KL limit of an outer step; 0: from the horizon", paper=0.01)
     maml_updates: int = setting(60, "MAML: outer steps", 1, 10**5)
     first_order: bool = setting(False, "MAML: drop the second-order term")
+
+    def fitted_to(self, horizon: int) -> Settings:
+        """Also settle MAML's KL limit, which is Finn's except in one-step tasks.
+
+        There, his steps soon make the start favour one action, as they give no credit for exploring.
+        """
+        kl = self.maml_kl or (1e-4 if horizon == 1 else 0.01)
+        return replace(self, life=super().fitted_to(horizon).life, maml_kl=kl)
 
 
 # ------------------------------------------- Meta-Critic -------------------------------------------

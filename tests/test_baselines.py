@@ -62,9 +62,10 @@ def test_bandit_scores_rise_with_pulls(algorithm):
     assert after[0] < after[5] < after[25] > 0.42
 
 
-def test_mamls_start_does_not_collapse_onto_one_of_two_arms():
+@pytest.mark.parametrize("seed", range(3))
+def test_mamls_start_does_not_collapse_onto_one_of_two_arms(seed):
     family = envs.Bandit(2)
-    run = hmcn.adapt(baselines.train("maml", family), family.sample(500, seed=1), trials=15)
+    run = hmcn.adapt(baselines.train("maml", family, seed=seed), family.sample(250, seed=1), trials=15)
     assert run.scores[-1] > 0.7
 
 
