@@ -36,9 +36,10 @@ def tiny_budgets(monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_in_the_docs_runs_on_a_tiny_budget(page, command, tiny_budgets):
+def test_the_code_in_the_docs_runs_on_a_tiny_budget(page, command, tiny_budgets, monkeypatch):
     pytest.importorskip("matplotlib")
     pytest.importorskip("gymnasium")
+    monkeypatch.syspath_prepend(Path.cwd())
     names = {}
     for block in blocks(page, "python"):
         file = re.match(r"# (\w+\.py)\n", block)  # a block that starts with a file name is that file
