@@ -212,29 +212,30 @@ class Scales(nn.Module):
         seen = torch.cat([self.columns(steps), timed_out[..., None]], -1)
         seen = seen.reshape(n, -1, seen.shape[-1])  # with n = 1, all tasks count as one
         self.moments.add(seen, steps.valid.reshape(n, -1, 1))
-        mean = self.moments.mean[..., :-1]
-        variance = self.moments.variance()[..., :-1]
+        mean = self.moments.mean  # its last column is the time limits, where Scales has the value
+        variance = self.moments.variance()
 
         # Where episodes mostly run out of time, there is no use in looking far past their end.
-        time_limits = self.moments.mean[..., -1]
+        time_limits = mean[..., -1]
         gamma = np.maximum(0.9, 1 - self.settings.myopia * time_limits)
         gamma = np.minimum(gamma, self.settings.gamma)
-        stop = self.moments.mean[..., TERMINATION]
+        stop = mean[..., TERMINATION]
         self.gamma = floats(gamma)
         self.stop = floats(stop)
 
         # Values are not seen, so they get a guess: the value of a stream of such rewards that stops
         # at this rate. It varies with the rewards, and with the time at which it stops.
-        reward = self.moments.mean[..., REWARD]
+        reward = mean[..., REWARD]
         length = 1 / (1 - gamma * (1 - stop))  # in discounted steps
         # What one step's chance of stopping adds to the variance, beside that of its reward:
         stopping = reward**2 * stop * (1 - stop) / (1 - gamma**2 * (1 - stop))
-        noise = np.sqrt(self.moments.variance()[..., REWARD] + stopping)
+        noise = np.sqrt(variance[..., REWARD] + stopping)
         if_constant = np.where(reward != 0, abs(reward), 1)  # then any unit will do
         noise = np.where(noise > 0, noise, if_constant)
         self.noise = floats(noise)
         if self.settings.scaled:
-            spread = np.sqrt(variance)
+            mean = mean[..., :VALUE]
+            spread = np.sqrt(variance[..., :VALUE])
             spread = np.where(spread > 0, spread, np.maximum(1, abs(mean)))
             self.mean = floats(np.dstack([mean, reward * length]))
             value_spread = noise * (length + 1) / 2  # between one step's noise and that of all steps

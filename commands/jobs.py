@@ -19,11 +19,12 @@ from pathlib import Path
 from typing import Any
 
 import hmcn
+from hmcn_parts import ignore
 
 from . import baselines, envs, results
 from .results import Record, Result
 from .tasks import Task
-from .terminal import ProgressLine, ignore
+from .terminal import ProgressLine
 
 WINDOWS_WORKERS = 61  # the most that a process pool can wait for there
 

@@ -60,7 +60,3 @@ class ProgressLine:
         left = (now - self.began) * (1 / done - 1)
         line = f"{self.label} {done:.0%}, {left:.0f} s left{details}" if done < 1 else ""
         print(f"\r{line:70}\r", end="", file=sys.stderr, flush=True)
-
-
-def ignore(progress: Any) -> None:
-    """This is the progress callback that shows nothing."""
