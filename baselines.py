@@ -144,7 +144,9 @@ class ActorCritic(parts.Learner):
     def stage_2(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Snapshot]:
         critics = TaskCritics(self, new, settings, rng)
         actors = hmcn.Actors(self, new.n, critics.scales, settings, rng)
-        player = hmcn.choose_player(actors)
+        player: hmcn.Player = actors
+        if settings.guided:
+            player = departures.Explorer(self, new.n, critics.scales, settings, rng)
         seen = parts.Replay(new.n, settings.trials * new.horizon, self.n_observations)
         no_k = torch.empty(new.n, 1, 0)
         q_function = partial(critics.evaluate, no_k)
@@ -328,7 +330,7 @@ class MAML(parts.Learner):
         (slope,) = torch.autograd.grad(kl, self.start, create_graph=True)
 
         def fisher_times(vector: Tensor) -> Tensor:
-            (product,) = torch.autograd.grad(slope, self.start, vector, retain_graph=True)
+            (product,) = torch.autograd.grad((slope * vector).sum(), self.start, retain_graph=True)
             return product + 0.01 * vector
 
         limit = self.settings.maml_kl

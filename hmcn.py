@@ -313,6 +313,8 @@ class Actors:
         parts.require_bounded(self.nets.weights.abs().max(), "actor")
 
 
+Player = Actors | departures.Explorer  # in the paper the actors gather the data; with `guided`, the critic
+
 # -------------------------------------- Eq. 8: the critic's loss --------------------------------------
 
 
@@ -360,12 +362,12 @@ def meta_train(
     n = settings.actors  # L
     rounds = math.ceil(settings.updates / settings.life)  # M; the table calls a round an "episode"
     pool = family.sample(settings.train_tasks or rounds * n, rng)
+    make_player = departures.Explorer if settings.guided else Actors
     departures.survey(critic, pool, rng)  # with `scaled`, some random play sets the first scales
 
     for i in range(rounds):  # 3: for episode = 1, ..., M
         task = np.arange(i * n, (i + 1) * n) % len(pool)  # 4: generate L tasks
-        actors = Actors(critic, n, critic.scales, settings, rng)  # 5: init L actors (idle if `guided`)
-        player = choose_player(actors)
+        player = make_player(critic, n, critic.scales, settings, rng)  # 5: init L actors
         context = critic.new_context(n)
         units = departures.RewardUnits(critic)  # with `scaled`, evens out tasks that pay unequally
 
@@ -385,9 +387,9 @@ def meta_train(
                 loss = critic_loss(critic, player, steps, k, next_k)  # Eq. 8
 
                 # 10: train the corresponding actors (Eq. 7), unless the critic plays in their place.
-                if player is actors:
+                if isinstance(player, Actors):
                     q_function = partial(critic.evaluate, k.detach())
-                    actors.train(q_function, steps.states, [settings.actor_rate])
+                    player.train(q_function, steps.states, [settings.actor_rate])
 
                 # 12, 13, 14: train the meta-critic, the basic critic and the task-specified network.
                 rate = departures.critic_rate(log.updates_done, settings)  # constant without `decay`
@@ -397,15 +399,6 @@ def meta_train(
 
     return critic.requires_grad_(False)
 
-
-def choose_player(actors: Actors) -> Player:
-    """In the paper the actors gather the data. With `guided`, the critic does."""
-    if actors.settings.guided:
-        return departures.Explorer(actors.random, actors.scales, actors.settings.curiosity)
-    return actors
-
-
-Player = Actors | departures.Explorer
 
 # --------------------------------- Table 2: training a new task's actor ---------------------------------
 
@@ -418,7 +411,9 @@ def train_new_actors(
     `adapt` runs this, and scores the actors that it yields. The numbers are the lines of Table 2.
     """
     actors = Actors(critic, new.n, critic.scales, settings, rng)  # 1: init the actor
-    player = choose_player(actors)
+    player: Player = actors
+    if settings.guided:
+        player = departures.Explorer(critic, new.n, critic.scales, settings, rng)
     context = critic.new_context(new.n)
     units = departures.RewardUnits(critic)
     seen = parts.Replay(new.n, settings.trials * new.horizon, critic.n_observations)

@@ -22,6 +22,7 @@ from hmcn_parts import (
     SURVEY_SEGMENTS,
     Adam,
     Evaluation,
+    Learner,
     QFunction,
     RandomActions,
     Scales,
@@ -144,20 +145,18 @@ class Regression(nn.Module):
     def evaluate(self, meta_critic: nn.Module, basic: Tensor, k: Tensor, scales: Scales) -> Evaluation:
         """Finish HMCN.evaluate. The meta-critic also reads the outcomes that k expects of the action."""
         features, usual = self.split(basic)
-        summary, weights = k.split(self.parts_of_k, -1)
+        summary, weights = k[:, :, None].split_with_sizes(self.parts_of_k, -1)
         weights = weights.reshape(-1, self.n_features, self.n_outcomes)  # one matrix for each k
         rows = features.reshape(len(weights), -1, self.n_features)
-        surprises = rows @ weights
-        outcomes = usual + surprises.view(usual.shape)  # [N, B, C, O]
-        summary = summary[:, :, None].expand(*basic.shape[:3], -1)
-        passed_on = basic[..., : self.n_basic]
-        inputs = torch.cat([passed_on, outcomes, summary], -1)
-        q = meta_critic(inputs)[..., 0]  # [N, B, C]
+        outcomes = usual + rows.bmm(weights).view_as(usual)  # [N, B, C, O]
+        summary = summary.expand(*basic.shape[:3], -1)
+        inputs = torch.cat([basic[..., : self.n_basic], outcomes, summary], -1)
+        q = scales.value(meta_critic(inputs)[..., 0])  # [N, B, C]
 
         # The expected reward is a part of Q, so the meta-critic is spared learning it.
-        reward_share = scales.reward_spread / scales.value_spread * stretch(scales)
-        q = torch.addcmul(q, outcomes[..., -2], reward_share)
-        return Evaluation(scales.value(q), features, outcomes)
+        reward_unit = scales.reward_spread.item() * stretch(scales).item()
+        q = q.add(outcomes[..., -2], alpha=reward_unit)
+        return Evaluation(q, features, outcomes)
 
 
 class RegressionContext:
@@ -214,12 +213,12 @@ def prediction_loss(evaluation: Evaluation, steps: Steps, scales: Scales) -> Ten
 # hmcn_parts.Scales lowers gamma by `myopia`. Here are `gap` and `trace`.
 
 
-def gap_of(scales: Scales) -> Tensor:
+def gap_of(scales: Scales) -> Array:
     """Return the share of the advantage that targets add, [n, 1]. One-step tasks need none."""
-    return scales.settings.gap * (1 - scales.stop)
+    return scales.settings.gap * (1 - scales.stop.numpy())
 
 
-def stretch(scales: Scales) -> Tensor:
+def stretch(scales: Scales) -> Array:
     """Return the factor by which the gap widens the differences between actions."""
     return 1 / (1 - gap_of(scales))
 
@@ -238,13 +237,14 @@ def sharpen(
     if scales.settings.gap > 0:
         # A state's value is the last step's `next_q`, except where a segment or an episode starts.
         value = next_q.roll(1, 1)
-        starts = steps.ended.roll(1, 1).any(0)  # [T]
-        starts[0] = True
-        k = k if k.shape[1] == 1 else k[:, starts]
-        states = scales.standard(steps.states[:, starts])
-        q_function = partial(critic.evaluate, k)
-        value[:, starts] = player.value(q_function, states, steps.actions[:, starts])
-        errors += gap_of(scales) * (q - value)
+        starts = steps.ended.roll(1, 1)  # [N, T]
+        starts[:, 0] = True
+        times = starts.argsort(descending=True, stable=True)  # each task's starts come first
+        at = torch.arange(len(times))[:, None], times[:, : starts.sum(1).max()]
+        k = k if k.shape[1] == 1 else k[at]
+        states = scales.standard(steps.states[at])
+        value[at] = player.value(partial(critic.evaluate, k), states, steps.actions[at])
+        errors += floats(gap_of(scales)) * (q - value)
     fading = scales.gamma * scales.settings.trace
     return q + discounted(errors, fading, steps.ended)
 
@@ -280,17 +280,19 @@ class Explorer:
     (LinUCB, Li et al. 2010). With a `curiosity` of 0, the critic plays greedily.
     """
 
-    def __init__(self, random: RandomActions, scales: Scales, curiosity: float) -> None:
-        self.random = random
-        self.kind = random.kind
+    def __init__(self, learner: Learner, n: int, scales: Scales, settings: Any, rng: Generator) -> None:
+        self.kind = learner.actions
         self.scales = scales
-        self.curiosity = curiosity
-        self.last = random.last  # continuous actions are sought near the last ones
+        self.curiosity = settings.curiosity
+        self.rng = rng
+        self.random = RandomActions(n, self.kind, settings.sticky, rng)
+        self.last = self.random.last  # continuous actions are sought near the last ones
         self.root: Tensor | None = None  # [N, D, D]; root @ root.T is the regression's covariance
 
     def policy(self, q_function: QFunction, epsilon: float) -> Policy:
-        bonus = self.curiosity * self.scales.noise * stretch(self.scales)  # for each unit of uncertainty
+        bonus = self.curiosity * self.scales.noise.numpy() * stretch(self.scales)  # per unit of uncertainty
         rows = np.arange(len(self.last))
+        judge = Judge(q_function, self.scales)
 
         # If an episode is a single choice, trying a rival tells more about whether to change it.
         favourite_share = 1 - 0.5 * self.scales.stop.numpy()[:, 0]
@@ -298,25 +300,19 @@ class Explorer:
         def act(observations: Array, playing: Array) -> Array:
             # Epsilon-greedy: `near` is the random action where `replaced`, and otherwise the last one.
             near, replaced = self.random.mix(self.last, epsilon)
-            hints = torch.from_numpy(near[:, None])
-            candidates, near_index = self.kind.candidates(hints, self.random.rng)
-            states = torch.from_numpy(observations[:, None])  # [N, 1, S]
-            states = self.scales.standard(states)
-            q, features, _ = q_function(states, candidates)
+            candidates, near_index = self.kind.candidates(near[:, None], self.rng)
+            q, features = judge(observations, candidates)  # [N, C] and [N, C, D]
 
             if self.root is None:
                 self.root = torch.eye(features.shape[-1]).repeat(len(rows), 1, 1)
-            whitened = features[:, 0] @ self.root  # [N, C, D]
-            uncertainty = torch.linalg.vector_norm(whitened, dim=-1)  # [N, C]
-            favourite = q.numpy()[:, 0].argmax(1)
-            uncertainty.numpy()[rows, favourite] *= favourite_share
-            upper_bounds = torch.addcmul(q[:, 0], bonus, uncertainty).numpy()
-            choice = np.where(replaced, near_index.numpy()[:, 0], upper_bounds.argmax(1))
+            whitened = features.bmm(self.root).numpy()  # [N, C, D]
+            uncertainty = np.sqrt(np.einsum("ncd,ncd->nc", whitened, whitened))
+            uncertainty[rows, q.argmax(1)] *= favourite_share
+            upper_bounds = q + bonus * uncertainty
+            choice = np.where(replaced, near_index[:, 0], upper_bounds.argmax(1))
 
-            tried = whitened.numpy()[rows, choice]  # [N, D]
-            self.note(self.root, tried * playing[:, None])
-            encoded = candidates.expand(*q.shape, -1).numpy()  # [N, 1, C, A]
-            self.last = self.kind.decode(encoded[rows, 0, choice])
+            self.note(self.root, whitened[rows, choice] * playing[:, None])
+            self.last = self.kind.chosen(candidates, choice)
             return self.last
 
         return act
@@ -325,14 +321,35 @@ class Explorer:
     def note(root: Tensor, whitened: Array) -> None:
         """Shrink the covariance by one step's features [N, D]. This is Potter's square-root update."""
         variance = 1 + (whitened * whitened).sum(1, keepdims=True)
-        gain = torch.from_numpy(whitened / (variance + np.sqrt(variance)))
-        direction = torch.from_numpy(whitened)[:, None] @ root.mT  # [N, 1, D]
-        root.addcmul_(direction.mT, gain[:, None], value=-1)
+        gain = whitened / (variance + np.sqrt(variance))
+        direction = root.numpy() @ whitened[:, :, None]  # [N, D, 1]
+        root.addcmul_(torch.from_numpy(direction), torch.from_numpy(gain[:, None]), value=-1)
 
     def value(self, q_function: QFunction, states: Tensor, hints: Tensor) -> Tensor:
         """Return the best Q of each state, [N, B]. Continuous actions are sought near `hints`."""
-        candidates, _ = self.kind.candidates(hints, self.random.rng)
+        candidates, _ = self.kind.candidates(hints.numpy(), self.rng)
         return q_function(states, candidates).q.amax(-1)
+
+
+class Judge:
+    """Asks the critic at each step of play, unless the question is the last one again, as in a bandit."""
+
+    def __init__(self, q_function: QFunction, scales: Scales) -> None:
+        self.q_function = q_function
+        self.scales = scales
+        self.observed = b""
+        self.candidates: Tensor | None = None
+
+    def __call__(self, observations: Array, candidates: Tensor) -> tuple[Array, Tensor]:
+        """Return Q [N, C] and the features [N, C, D]."""
+        observed = observations.tobytes()
+        if observed != self.observed or candidates is not self.candidates:
+            self.observed = observed
+            self.candidates = candidates
+            states = torch.from_numpy(observations[:, None])  # [N, 1, S]
+            q, features, _ = self.q_function(self.scales.standard(states), candidates)
+            self.answer = q.numpy()[:, 0], features[:, 0]
+        return self.answer
 
 
 # --------------------------------------------- Teaching ---------------------------------------------

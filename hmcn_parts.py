@@ -264,7 +264,7 @@ class Scales(nn.Module):
 
         Fixed random sines of the state let a small net tell nearby states apart (Rahimi and Recht 2007).
         """
-        sines = torch.sin(states @ self.frequencies + self.phases)
+        sines = nn.functional.linear(states, self.frequencies.T, self.phases).sin()
         shape = (*states.shape[:2], actions.shape[-2], -1)
         parts = [states[:, :, None], sines[:, :, None], actions / self.action_spread]
         return torch.cat([part.expand(shape) for part in parts], -1)
@@ -333,6 +333,8 @@ class RandomActions:
 
     def mix(self, actions: Array, epsilon: float) -> tuple[Array, Array]:
         """Replace each of `actions` with chance `epsilon`. Also return which ones were replaced."""
+        if epsilon == 0:
+            return actions, np.zeros(len(actions), bool)
         redrawn = self.rng.random(len(actions)) >= self.sticky
         self.last[redrawn] = self.kind.random(int(redrawn.sum()), self.rng)
         replaced = self.rng.random(len(actions)) < epsilon
@@ -436,12 +438,16 @@ class Stack:
 
     def __call__(self, x: Tensor, layers: list | None = None) -> Tensor:
         """Map inputs [N, B, inputs] to outputs [N, B, outputs]."""
-        hidden = x.mT  # torch is much faster with the long axis last
+        few_states = x.shape[1] < 16  # torch is much faster with the long axis last: units, or else states
+        hidden = x if few_states else x.mT.contiguous()
         for depth, (weight, bias) in enumerate(layers or self.layers()):
             if depth > 0:
                 hidden = hidden.relu_()
-            hidden = torch.baddbmm(bias, weight, hidden)
-        return hidden.mT
+            if few_states:
+                hidden = torch.baddbmm(bias.mT, hidden, weight.mT)
+            else:
+                hidden = torch.baddbmm(bias, weight, hidden)
+        return hidden if few_states else hidden.mT
 
     def unscaled(self, scales: Scales) -> Stack:
         """Return a copy that takes raw observations, where this one takes standard ones."""
@@ -494,7 +500,7 @@ class Adam:
             gradient = gradient + 1e-15  # keeps the moments of dead units out of slow denormal numbers
             mean.lerp_(gradient, 1 - self.momentum)
             square.lerp_(gradient.square_(), 1 - 0.95)
-            step = mean / square.sqrt().add_(1e-8)
+            step = mean * (square + 1e-16).rsqrt_()
             if self.orthogonal and step.ndim == 2:
                 parameter.data.sub_(orthogonalise(step), alpha=rate)
             else:

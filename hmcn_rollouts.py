@@ -78,9 +78,13 @@ class Discrete:
         """Return the encoded actions that the actor may take, and the probability of each."""
         return self.one_hot, self.log_policy(outputs).exp()
 
-    def candidates(self, near: Tensor, rng: Generator) -> tuple[Tensor, Tensor]:
-        """Return the encoded actions among which to seek the best, and where `near` is among them."""
+    def candidates(self, near: Array, rng: Generator) -> tuple[Tensor, Array]:
+        """Return the encoded actions among which to seek the best, and where `near` [N, B] is among them."""
         return self.one_hot, near
+
+    def chosen(self, candidates: Tensor, choice: Array) -> Array:
+        """Return the action that `choice` [N] picks from each task's `candidates` for one state."""
+        return choice
 
     def improved(self, outputs: Tensor, q_of: Callable[[Tensor], Tensor]) -> Tensor:
         """Return a target for `cross_entropy`: the best action, weighted by how much the choice matters."""
@@ -137,12 +141,15 @@ class Continuous:
     def support(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return outputs.tanh()[:, :, None], torch.ones(1)
 
-    def candidates(self, near: Tensor, rng: Generator) -> tuple[Tensor, Tensor]:
+    def candidates(self, near: Array, rng: Generator) -> tuple[Tensor, Array]:
         shape = (len(near), 1, self.n_candidates, self.size)
-        directions = rng.standard_normal(shape, np.float32)
-        offsets = floats(self.radii[:, None] * directions)
-        actions = self.encode(near)[:, :, None] + offsets  # [N, B, C, A]
-        return actions.clamp(-1, 1), torch.zeros(near.shape[:2], dtype=torch.long)
+        offsets = self.radii[:, None] * rng.standard_normal(shape, np.float32)
+        actions = floats(near[:, :, None]) + floats(offsets)  # [N, B, C, A]
+        return actions.clamp(-1, 1), np.zeros(near.shape[:2], int)
+
+    def chosen(self, candidates: Tensor, choice: Array) -> Array:
+        rows = np.arange(len(choice))
+        return self.decode(candidates.numpy()[rows, 0, choice])
 
     def improved(self, outputs: Tensor, q_of: Callable[[Tensor], Tensor]) -> Tensor:
         """Return the actor's actions after one step up dQ/da, which is the direction of Eq. 7."""

@@ -20,7 +20,6 @@ from hmcn_departures import Explorer
 from hmcn_parts import (
     Learner,
     Progress,
-    RandomActions,
     Stack,
     Status,
     count_weights,
@@ -263,7 +262,7 @@ def greedy_scores(critic: Any, tasks: Tasks, embeddings: Tensor, settings: Any) 
     scores = np.empty(len(tasks))
     for task in chunks(tasks, critic.floats_in_stage_2(horizon_of(tasks), settings)):
         k = embeddings[task.repeat(repeats), None]
-        explorer = Explorer(RandomActions(len(k), critic.actions, 0, rng), critic.scales, curiosity=0)
+        explorer = Explorer(critic, len(k), critic.scales, replace(settings, curiosity=0), rng)
         policy = explorer.policy(partial(critic.evaluate, k), epsilon=0)
         scores[task], _ = score(policy, tasks, task, repeats, rng)
     return scores

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import signal
@@ -15,6 +16,7 @@ from typing import Any
 @contextmanager
 def as_command() -> Iterator[None]:
     """End bad input, divergence, Ctrl-C and a closed pipe without a traceback."""
+    gc.freeze()  # the collector need not search torch's modules again, which saves a quarter of a second
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a user's file name need not be ASCII

@@ -241,7 +241,7 @@ def test_the_default_targets_keep_the_order_of_actions_that_value_iteration_give
     steps = play(mdp.sample(40), 8, seed)
     critic.scales.update(steps)
     tabular = SimpleNamespace(evaluate=q_function, scales=critic.scales, actions=critic.actions)
-    player = hmcn.choose_player(decided_actors(critic, 40))
+    player = departures.Explorer(critic, 40, critic.scales, critic.settings, rng)
     visits = steps.states.flatten(0, 1).T @ torch.eye(3)[steps.actions.flatten()] / steps.valid.numel()
     no_k = torch.empty(40, 1, 0)
     for _ in range(300):
