@@ -53,13 +53,13 @@ class Settings(hmcn.Settings):
     maml_updates: int = setting(60, "MAML: outer steps", 1, 10**5)
     first_order: bool = setting(False, "MAML: drop the second-order term")
 
-    def fitted_to(self, horizon: int) -> Settings:
+    def fitted_to(self, horizon: int) -> Any:
         """Also settle MAML's KL limit, which is Finn's except in one-step tasks.
 
         There, his steps soon make the start favour one action, as they give no credit for exploring.
         """
         kl = self.maml_kl or (1e-4 if horizon == 1 else 0.01)
-        return replace(self, life=super().fitted_to(horizon).life, maml_kl=kl)
+        return replace(super().fitted_to(horizon), maml_kl=kl)
 
 
 # ------------------------------------------- Meta-Critic -------------------------------------------

@@ -129,19 +129,21 @@ class Settings(parts.CheckedSettings):
     guided: bool = exploration(True, "the critic plays, not the actors", paper=False)
     curiosity: float = exploration(2.5, "the critic's bonus for novelty; less favours earning", 0, 1e3)
 
-    adapt_steps: int = teaching(64, "updates of the actor each time it is taught", 1, 10**4, paper=32)
+    adapt_steps: int = teaching(0, "updates each time an actor is taught; 0: by horizon", 0, 10**4, paper=32)
     adapt_rate: float = teaching(0.03, "learning rate of the actor in stage 2", 0, 1e3, paper=1e-3)
     imitate: bool = teaching(True, "train the actor by cross-entropy, not by Eq. 7", paper=False)
     kept_states: int = teaching(2048, "states of stage 1 that also serve for teaching", 0, 4096, paper=0)
 
-    def fitted_to(self, horizon: int) -> Settings:
-        """Settle m. A round should give evidence enough, yet leave updates for many rounds.
-
-        By default it has 16 episodes, but from 64 to 320 steps. It always has one whole episode.
-        """
-        steps = min(max(16 * horizon, 64), 320)
+    def fitted_to(self, horizon: int) -> Any:
+        """Settle the settings that were left at 0."""
+        # A round should give evidence enough, yet leave updates for many rounds.
+        steps = min(max(16 * horizon, 64), 320)  # of 16 episodes, within limits
         life = self.life or math.ceil(steps / self.segment)
-        return replace(self, life=max(life, math.ceil(horizon / self.segment)))
+        life = max(life, math.ceil(horizon / self.segment))  # one whole episode at least
+
+        # An actor that chooses only once cannot pile up its errors, so it needs less teaching.
+        adapt_steps = self.adapt_steps or (16 if horizon == 1 else 64)
+        return replace(self, life=life, adapt_steps=adapt_steps)
 
 
 # ---------------------------------- Figure 3: the three shared nets ----------------------------------

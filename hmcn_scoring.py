@@ -125,6 +125,7 @@ def for_stage_2(learner: Learner, tasks: Tasks, overrides: dict[str, Any]) -> An
     """Return the settings for these tasks, and refuse tasks that do not fit."""
     require(len(tasks), "there are no tasks: pass `family.sample(n, seed)`, not the family")
     settings = changed_settings(learner, overrides | {"test_tasks": len(tasks)})
+    settings = settings.fitted_to(horizon_of(tasks))
     learner.check_test(tasks, settings)
     return settings
 
