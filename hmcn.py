@@ -122,7 +122,7 @@ class Settings(parts.CheckedSettings):
     actor_rate: float = optimiser(0.01, "learning rate of the actors of stage 1", 0, 1e3, paper=1e-4)
     momentum: float = optimiser(0.3, "Adam's beta 1", 0, 0.999, paper=0.9)
     orthogonal: bool = optimiser(True, "orthogonalise the shared nets' steps", paper=False)
-    decay: bool = optimiser(True, "lower the rates to 0 as the work nears its end", paper=False)
+    decay: bool = optimiser(True, "raise the rates in short runs, and end them at 0", paper=False)
 
     epsilon: float = exploration(0.1, "exploration rate at the end of a round, from 1")
     sticky: float = exploration(0.5, "chance that a random action repeats the last one", paper=0.0)

@@ -258,9 +258,11 @@ def critic_rate(update: int, settings: Any) -> float:
     """Return the shared nets' learning rate, which warms up and at last falls to 0."""
     if not settings.decay:
         return settings.critic_rate
+    haste = (650 / settings.updates) ** 0.5  # a run shorter than the default's needs larger steps
+    peak = settings.critic_rate * min(max(haste, 1), 2.5)
     warm_up = (update + 1) / 10
     cool_down = 1.5 * (1 - update / settings.updates)
-    return settings.critic_rate * min(1, warm_up, cool_down)
+    return peak * min(1, warm_up, cool_down)
 
 
 def falling_rates(rate: float, steps: int, settings: Any) -> list[float]:

@@ -580,7 +580,10 @@ class Learner(nn.Module):
             steps <= settings.max_steps, f"stage 1 would take {steps:,} steps: raise max_steps to allow it"
         )
         weights = sum(parameter.numel() for parameter in self.parameters())
-        held = 8 * weights + settings.actors * self.floats_per_task(settings.segment, settings.segment)
+        per_task = self.floats_per_task(settings.segment, settings.segment)
+        if not settings.guided:
+            per_task += self.floats_per_actor(settings.segment)
+        held = 8 * weights + settings.actors * per_task
         require_fits(held, "one update of stage 1", "lower actors, segment or the widths")
 
     def check_test(self, tasks: Tasks, settings: Any) -> None:
@@ -594,18 +597,20 @@ class Learner(nn.Module):
         require_fits(held, "stage 2 on three tasks", "lower the horizon or the widths")
 
     def floats_per_task(self, steps: int, judged: int) -> int:
-        """Estimate the numbers held to read so many `steps`, and to judge and learn from so many states."""
+        """Estimate the numbers held to read so many `steps`, and to judge so many states."""
         settings = self.settings
         basic_critic = self.scales.n_inputs + settings.basic_width + 2 * settings.basic_outputs
         meta_critic = settings.embedding + settings.meta_width * settings.meta_depth
         pairs = 3 * steps + judged * self.actions.n_candidates
         critic = pairs * (basic_critic + meta_critic) + 8 * settings.basic_outputs**2
-        actor = 8 * sum(count_weights(self.actor_sizes)) + 3 * judged * sum(self.actor_sizes)
-        return 10 * steps * (self.n_observations + settings.task_width) + critic + actor
+        return 10 * steps * (self.n_observations + settings.task_width) + critic
+
+    def floats_per_actor(self, states: int) -> int:
+        return 8 * sum(count_weights(self.actor_sizes)) + 3 * states * sum(self.actor_sizes)
 
     def floats_in_stage_2(self, horizon: int, settings: Any) -> int:
         replay = min(settings.trials * horizon, Replay.limit) * (2 * self.n_observations + self.actions.size)
-        return replay + self.floats_per_task(horizon, 64)
+        return replay + self.floats_per_task(horizon, 64) + self.floats_per_actor(64)
 
 
 class Log:
