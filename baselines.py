@@ -247,7 +247,7 @@ class MAML(parts.Learner):
         least = 3 * n * trials * horizon
         require(least <= self.settings.max_steps, f"MAML needs max_steps of {least:,} or more")
         held = n * self.floats_in_stage_2(horizon, self.settings)
-        parts.require_fits(held, "one step of MAML", "lower the horizon")
+        parts.require_fits(held, "one step of MAML", "lower the horizon or the size of observations")
 
     def batch_sizes(self, horizon: int) -> tuple[int, int]:
         """Return the number of tasks for an outer step, and of trials for an inner one."""

@@ -244,6 +244,10 @@ def test_sizes_that_users_bring_are_accepted(algorithm, family):
     assert baselines.ALGORITHMS[algorithm].untrained(family).n_observations == family.size
 
 
+def test_hmcn_accepts_a_flattened_atari_frame():
+    assert hmcn.HMCN.untrained(Wide(84 * 84, 50)).n_observations == 7056
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory")
 def test_long_episodes_of_many_features_take_little_memory():
     code = """if True:

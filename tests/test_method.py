@@ -4,6 +4,7 @@ import copy
 import random
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -330,6 +331,53 @@ def test_stacked_actors_equal_actors_trained_apart(preset):
     q = torch.arange(36.0).sin().view(3, 6, 2) * torch.tensor([1, 10, 1000]).view(3, 1, 1)
     apart = torch.cat([trained([i]) for i in range(3)])
     torch.testing.assert_close(trained([0, 1, 2]), apart, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("n_states", [1, 15, 16, 40])
+def test_stacked_actors_equal_their_modules_on_few_states_and_on_many(n_states):
+    actors = parts.Stack.fresh([3, 7, 5, 4], 2, Discrete(4), np.random.default_rng(0))
+    actors.weights.data *= 8
+    states = torch.randn(2, n_states, 3)
+    expected = torch.stack([actors.module(i)(states[i]) for i in range(2)])
+    torch.testing.assert_close(actors(states).softmax(-1), expected)
+
+
+@torch.no_grad()
+def test_the_judge_asks_the_critic_again_only_if_the_question_changed():
+    critic = hmcn.HMCN.untrained(POLES)
+    k = critic.new_context(2).embedding()
+    q_function = Mock(wraps=partial(critic.evaluate, k))
+    judge = departures.Judge(q_function, critic.scales)
+    observations = np.zeros((2, 4), np.float32)
+    actions = torch.eye(2)
+    for change, candidates, calls in (
+        (0, actions, 1),
+        (0, actions, 1),
+        (1, actions, 2),
+        (0, actions.flip(0), 3),
+    ):
+        observations[1] += change
+        q, _ = judge(observations, candidates)
+        assert q_function.call_count == calls
+        assert q == pytest.approx(critic(torch.tensor(observations)[:, None], k, candidates)[:, 0].numpy())
+
+
+@pytest.mark.parametrize(("updates", "peak"), [(50, 0.04), (200, 0.02884), (650, 0.016), (2000, 0.016)])
+def test_a_short_run_has_a_higher_rate_and_every_run_ends_near_0(updates, peak):
+    rates = [departures.critic_rate(i, hmcn.Settings(updates=updates)) for i in range(updates)]
+    assert max(rates) == pytest.approx(peak, rel=1e-3)
+    assert 0 < rates[-1] < peak / 30
+    paper = hmcn.Settings.of(POLES, "paper", updates=updates)
+    assert {departures.critic_rate(i, paper) for i in range(updates)} == {1e-4}
+
+
+def test_one_step_tasks_get_less_teaching_unless_it_is_set():
+    def steps(family, **overrides):
+        return hmcn.HMCN.untrained(family, **overrides).settings.adapt_steps
+
+    assert steps(envs.Bandit(2)) < steps(POLES)
+    assert steps(envs.Bandit(2), adapt_steps=50) == 50
+    assert steps(envs.Bandit(2), preset="paper") == steps(POLES, preset="paper")
 
 
 def test_adam_equals_torchs():
