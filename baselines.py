@@ -23,7 +23,8 @@ import hmcn
 import hmcn_departures as departures
 import hmcn_files
 import hmcn_parts as parts
-from hmcn_parts import Evaluation, Scales, Snapshot, Stack
+from hmcn_nets import Adam, Stack, count_weights
+from hmcn_parts import Evaluation, Snapshot
 from hmcn_rollouts import (
     Actions,
     Array,
@@ -37,8 +38,10 @@ from hmcn_rollouts import (
     rollout,
     taken,
 )
+from hmcn_scales import Scales
+from hmcn_settings import group
 
-setting = parts.group("baselines")
+setting = group("baselines")
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ class TaskCritics:
         self.scales = Scales(learner.n_observations, self.actions, settings, new.n)
         n_inputs = self.scales.n_inputs
         self.nets = Stack.fresh([n_inputs, 20, 1], new.n, self.actions, rng)
-        self.adam = parts.Adam([self.nets.weights], settings.momentum)
+        self.adam = Adam([self.nets.weights], settings.momentum)
         shape = (n_inputs, settings.basic_outputs)
         self.projection = floats(rng.normal(0, 2 / n_inputs**0.5, shape))
         self.widths = [learner.n_observations, self.actions.size, 1, learner.n_observations, 1, 1]
@@ -258,7 +261,7 @@ class MAML(parts.Learner):
 
     def floats_in_stage_2(self, horizon: int, settings: Any) -> int:
         trials = trials_per_step(horizon)
-        weights = sum(parts.count_weights(self.actor_sizes))
+        weights = sum(count_weights(self.actor_sizes))
         return 8 * weights + 10 * trials * horizon * sum(self.actor_sizes)
 
     def stack(self, weights: Tensor) -> Stack:
@@ -417,12 +420,12 @@ ALGORITHMS: dict[str, Any] = {kind.name: kind for kind in (ActorCritic, MAML, Me
 
 
 @parts.library_call()
-def train(algorithm: str, family: Tasks, progress: parts.Progress = parts.ignore, **overrides: Any) -> Any:
+def train(algorithm: str, family: Tasks, *, progress: parts.Progress = parts.ignore, **overrides: Any) -> Any:
     """Run stage 1 of "ac" (which has none), "maml", "mc" or "hmcn". Pass the result to `hmcn.adapt`."""
     require(algorithm in ALGORITHMS, f"algorithm must be one of {list(ALGORITHMS)}, not {algorithm!r}")
     kind = ALGORITHMS[algorithm]
     if issubclass(kind, hmcn.HMCN):
-        return hmcn.meta_train(family, kind, progress, **overrides)
+        return hmcn.meta_train(family, kind=kind, progress=progress, **overrides)
     learner = kind.untrained(family, **overrides)
     if kind is MAML:
         learner.meta_train(family, progress)

@@ -49,7 +49,8 @@ import hmcn_departures as departures
 import hmcn_files
 import hmcn_parts as parts
 from hmcn_files import save
-from hmcn_parts import Adam, Evaluation, QFunction, Scales, Snapshot, Stack, mlp, use_one_core
+from hmcn_nets import Adam, Stack, lstm, mlp, run_lstm
+from hmcn_parts import Evaluation, QFunction, Snapshot, use_one_core
 from hmcn_rollouts import (
     Actions,
     Array,
@@ -63,7 +64,9 @@ from hmcn_rollouts import (
     rollout,
     taken,
 )
+from hmcn_scales import Scales
 from hmcn_scoring import STAGE_2, adapt, diagnose, random_scores
+from hmcn_settings import CheckedSettings, group
 
 __all__ = ["meta_train", "adapt", "diagnose", "random_scores", "save", "load", "use_one_core", "STAGE_2"]
 __version__ = "0.2.0"
@@ -71,18 +74,18 @@ __path__ = [str(Path(__file__).parent)]  # so that `from hmcn import envs` works
 
 # -------------------------------------------- Settings --------------------------------------------
 
-budget = parts.group("budgets")
-size = parts.group("sizes")
-inputs = parts.group("inputs")
-inference = parts.group("inference")
-targets = parts.group("targets")
-optimiser = parts.group("optimiser")
-exploration = parts.group("exploration")
-teaching = parts.group("teaching")
+budget = group("budgets")
+size = group("sizes")
+inputs = group("inputs")
+inference = group("inference")
+targets = group("targets")
+optimiser = group("optimiser")
+exploration = group("exploration")
+teaching = group("teaching")
 
 
 @dataclass(frozen=True)
-class Settings(parts.CheckedSettings):
+class Settings(CheckedSettings):
     """Each setting is a keyword and a flag, as is `seed`.
 
     Each line gives the default, the meaning and the limits (0 to 1 if none). `paper=` is the value
@@ -97,7 +100,7 @@ class Settings(parts.CheckedSettings):
 
     train_tasks: int = size(0, "fixed pool of training tasks; 0: all are new", 0, 10**6, paper=500)
     actors: int = size(64, "L, the tasks of a round (Table 1, line 3)", 1, 4096, paper=16)
-    life: int = size(0, "m, the updates of one round; 0: from the horizon", 0, 10**6)
+    life: int = size(0, "m, the updates of a round, at least an episode's; 0: by horizon", 0, 10**6)
     segment: int = size(16, "steps of each task in one update", 1, 1024)
     actor_width: int = size(80, "units in each hidden layer of the actor", 1, 1024)
     actor_depth: int = size(1, "hidden layers of the actor", 1, 8)
@@ -114,12 +117,12 @@ class Settings(parts.CheckedSettings):
     regression: bool = inference(True, "infer the task by regression, not by an LSTM", paper=False)
 
     gamma: float = targets(0.99, "discount factor, at most", 0, 0.9999)
-    myopia: float = targets(5.0, "gamma <= 1 - myopia x time limits per step", 0, 100, paper=0.0)
+    myopia: float = targets(5.0, "lowers gamma towards 0.9 if time runs out often", 0, 100, paper=0.0)
     trace: float = targets(0.8, "lambda of the targets; 0: one step", paper=0.0)
     gap: float = targets(0.95, "share of the advantage added to targets", 0, 0.99, paper=0.0)
 
     critic_rate: float = optimiser(0.016, "learning rate of the shared nets", 0, 1e3, paper=1e-4)
-    actor_rate: float = optimiser(0.01, "learning rate of the actors of stage 1", 0, 1e3, paper=1e-4)
+    actor_rate: float = optimiser(0.01, "rate of the actors of stage 1, unless `guided`", 0, 1e3, paper=1e-4)
     momentum: float = optimiser(0.3, "Adam's beta 1", 0, 0.999, paper=0.9)
     orthogonal: bool = optimiser(True, "orthogonalise the shared nets' steps", paper=False)
     decay: bool = optimiser(True, "raise the rates in short runs, and end them at 0", paper=False)
@@ -135,11 +138,11 @@ class Settings(parts.CheckedSettings):
     kept_states: int = teaching(2048, "states of stage 1 that also serve for teaching", 0, 4096, paper=0)
 
     def fitted_to(self, horizon: int) -> Any:
-        """Settle the settings that were left at 0."""
+        """Settle the settings that were left at 0, and make a round hold a whole episode."""
         # A round should give evidence enough, yet leave updates for many rounds.
         steps = min(max(16 * horizon, 64), 320)  # of 16 episodes, within limits
         life = self.life or math.ceil(steps / self.segment)
-        life = max(life, math.ceil(horizon / self.segment))  # one whole episode at least
+        life = max(life, math.ceil(horizon / self.segment))
 
         # An actor that chooses only once cannot pile up its errors, so it needs less teaching.
         adapt_steps = self.adapt_steps or (16 if horizon == 1 else 64)
@@ -173,7 +176,7 @@ class HMCN(parts.Learner):
             n_task += self.regression.n_outcomes
         else:
             n_step = n_observations + actions.size + 2  # see `trajectory`
-            self.lstm = parts.lstm(n_step, settings.task_width, rng)
+            self.lstm = lstm(n_step, settings.task_width, rng)
             self.embed = mlp([settings.task_width, settings.embedding], rng)
 
         # The meta-critic.
@@ -203,7 +206,10 @@ class HMCN(parts.Learner):
         return Evaluation(self.scales.value(q[..., 0]), basic)
 
     def forward(self, states: Tensor, k: Tensor, actions: Tensor | None = None) -> Tensor:
-        """Return Q [N, ..., C] of `actions` [C, A], by default of every discrete action."""
+        """Return Q [N, ..., C] of `actions` [C, A], by default of every discrete action.
+
+        `states` [N, ..., S] are in standard units, as `scales.standard(observations)` gives them.
+        """
         if actions is None:
             require(isinstance(self.actions, Discrete), "give the continuous actions to judge, as [C, A]")
             actions = torch.eye(self.actions.size)
@@ -250,7 +256,7 @@ class Context:
         first_k = self.embedding()
         trajectory = self.critic.trajectory(steps)
         memory = (self.output, self.cell)
-        outputs, (output, cell) = parts.run_lstm(self.critic.lstm, trajectory, steps.valid, memory)
+        outputs, (output, cell) = run_lstm(self.critic.lstm, trajectory, steps.valid, memory)
         next_k = self.critic.embed(outputs)
         k = torch.cat([first_k, next_k[:, :-1]], 1)  # k(t) must not have seen the reward of step t
         self.output = output.detach()  # gradients reach back one segment
@@ -350,7 +356,7 @@ def critic_loss(critic: Any, player: Player, steps: Steps, k: Tensor, next_k: Te
 
 @parts.library_call()
 def meta_train(
-    family: Tasks, kind: type[HMCN] = HMCN, progress: parts.Progress = parts.ignore, **overrides: Any
+    family: Tasks, *, kind: type[HMCN] = HMCN, progress: parts.Progress = parts.ignore, **overrides: Any
 ) -> HMCN:
     """Stage 1: train the three shared nets on a family of tasks, and return them frozen.
 
@@ -373,7 +379,7 @@ def meta_train(
         context = critic.new_context(n)
         units = departures.RewardUnits(critic)  # with `scaled`, evens out tasks that pay unequally
 
-        # If m does not divide the updates, the first round is cut, so that the last ends at a low epsilon.
+        # 50 updates with m = 20 make rounds of 10, 20 and 20, so that the last ends at a low epsilon.
         length = log.updates_left % settings.life or settings.life
 
         with Episodes(pool, task, rng) as episodes:

@@ -18,23 +18,14 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from hmcn_parts import (
-    SURVEY_SEGMENTS,
-    Adam,
-    Evaluation,
-    Learner,
-    QFunction,
-    RandomActions,
-    Scales,
-    Stack,
-    discounted,
-    mlp,
-)
+from hmcn_nets import Adam, Stack, mlp
+from hmcn_parts import SURVEY_SEGMENTS, Evaluation, Learner, QFunction, RandomActions, discounted
 from hmcn_rollouts import Array, Episodes, Policy, Steps, Tasks, floats, random_policy, rollout, taken
+from hmcn_scales import Scales
 
 # --------------------------------------------- Inputs ---------------------------------------------
 #
-# hmcn_parts.Scales standardises the inputs and adds the sines. Here it gets its data.
+# hmcn_scales.Scales standardises the inputs and adds the sines. Here it gets its data.
 
 
 class Notes(nn.Module):
@@ -73,8 +64,8 @@ def survey(critic: Any, pool: Tasks, rng: Generator) -> None:
     typical = torch.cat(sizes, 1).nanmedian(1).values  # [N], of each task's nonzero rewards
     low, high = typical.nanquantile(floats([0.05, 0.95]))
     critic.notes.own_units = high > 25 * low
-    steps = RewardUnits(critic).convert(steps)
-    critic.scales.update(steps)
+    last_segment = RewardUnits(critic).convert(steps)  # enough for a start, as every update adds one
+    critic.scales.update(last_segment)
 
 
 class RewardUnits:
@@ -210,7 +201,8 @@ def prediction_loss(evaluation: Evaluation, steps: Steps, scales: Scales) -> Ten
 
 # --------------------------------------------- Targets ---------------------------------------------
 #
-# hmcn_parts.Scales lowers gamma by `myopia`. Here are `gap` and `trace`.
+# hmcn_scales.Scales lowers gamma by `myopia`. Here are `gap` and `trace`. Whatever else is
+# measured against the differences between actions, as the bonus is, must `stretch` with them.
 
 
 def gap_of(scales: Scales) -> Array:
@@ -235,30 +227,42 @@ def sharpen(
     scales = critic.scales
     errors = target - q
     if scales.settings.gap > 0:
-        # A state's value is the last step's `next_q`, except where a segment or an episode starts.
-        value = next_q.roll(1, 1)
-        starts = steps.ended.roll(1, 1)  # [N, T]
-        starts[:, 0] = True
-        times = starts.argsort(descending=True, stable=True)  # each task's starts come first
-        at = torch.arange(len(times))[:, None], times[:, : starts.sum(1).max()]
-        k = k if k.shape[1] == 1 else k[at]
-        states = scales.standard(steps.states[at])
-        value[at] = player.value(partial(critic.evaluate, k), states, steps.actions[at])
+        value = state_values(next_q, critic, player, steps, k)
         errors += floats(gap_of(scales)) * (q - value)
     fading = scales.gamma * scales.settings.trace
     return q + discounted(errors, fading, steps.ended)
 
 
+def state_values(next_q: Tensor, critic: Any, player: Any, steps: Steps, k: Tensor) -> Tensor:
+    """Return the value of each step's state, [N, T].
+
+    It is the last step's `next_q`, so the critic is asked only where a segment or an episode starts.
+    """
+    value = next_q.roll(1, 1)
+    starts = steps.ended.roll(1, 1)  # [N, T]
+    starts[:, 0] = True
+    times = starts.argsort(descending=True, stable=True)  # each task's starts come first
+    most_starts = starts.sum(1).max()
+    tasks = torch.arange(len(times))[:, None]
+    at = tasks, times[:, :most_starts]
+    k = k if k.shape[1] == 1 else k[at]
+    states = critic.scales.standard(steps.states[at])
+    value[at] = player.value(partial(critic.evaluate, k), states, steps.actions[at])
+    return value
+
+
 # -------------------------------------------- Optimiser --------------------------------------------
 #
-# hmcn_parts.Adam orthogonalises the steps. Here are their schedules.
+# hmcn_nets.Adam orthogonalises the steps. Here are their schedules.
+
+LONG_RUN = 650  # updates; a shorter run needs larger steps
 
 
 def critic_rate(update: int, settings: Any) -> float:
     """Return the shared nets' learning rate, which warms up and at last falls to 0."""
     if not settings.decay:
         return settings.critic_rate
-    haste = (650 / settings.updates) ** 0.5  # a run shorter than the default's needs larger steps
+    haste = (LONG_RUN / settings.updates) ** 0.5
     peak = settings.critic_rate * min(max(haste, 1), 2.5)
     warm_up = (update + 1) / 10
     cool_down = 1.5 * (1 - update / settings.updates)
@@ -283,18 +287,18 @@ class Explorer:
     """
 
     def __init__(self, learner: Learner, n: int, scales: Scales, settings: Any, rng: Generator) -> None:
-        self.kind = learner.actions
+        self.space = learner.actions
         self.scales = scales
         self.curiosity = settings.curiosity
         self.rng = rng
-        self.random = RandomActions(n, self.kind, settings.sticky, rng)
+        self.random = RandomActions(n, self.space, settings.sticky, rng)
         self.last = self.random.last  # continuous actions are sought near the last ones
         self.root: Tensor | None = None  # [N, D, D]; root @ root.T is the regression's covariance
 
     def policy(self, q_function: QFunction, epsilon: float) -> Policy:
         bonus = self.curiosity * self.scales.noise.numpy() * stretch(self.scales)  # per unit of uncertainty
         rows = np.arange(len(self.last))
-        judge = Judge(q_function, self.scales)
+        cached_critic = CachedCritic(q_function, self.scales)
 
         # If an episode is a single choice, trying a rival tells more about whether to change it.
         favourite_share = 1 - 0.5 * self.scales.stop.numpy()[:, 0]
@@ -302,8 +306,8 @@ class Explorer:
         def act(observations: Array, playing: Array) -> Array:
             # Epsilon-greedy: `near` is the random action where `replaced`, and otherwise the last one.
             near, replaced = self.random.mix(self.last, epsilon)
-            candidates, near_index = self.kind.candidates(near[:, None], self.rng)
-            q, features = judge(observations, candidates)  # [N, C] and [N, C, D]
+            candidates, near_index = self.space.candidates(near[:, None], self.rng)
+            q, features = cached_critic(observations, candidates)  # [N, C] and [N, C, D]
 
             if self.root is None:
                 self.root = torch.eye(features.shape[-1]).repeat(len(rows), 1, 1)
@@ -313,15 +317,15 @@ class Explorer:
             upper_bounds = q + bonus * uncertainty
             choice = np.where(replaced, near_index[:, 0], upper_bounds.argmax(1))
 
-            self.note(self.root, whitened[rows, choice] * playing[:, None])
-            self.last = self.kind.chosen(candidates, choice)
+            self.shrink_covariance(self.root, whitened[rows, choice] * playing[:, None])
+            self.last = self.space.chosen(candidates, choice)
             return self.last
 
         return act
 
     @staticmethod
-    def note(root: Tensor, whitened: Array) -> None:
-        """Shrink the covariance by one step's features [N, D]. This is Potter's square-root update."""
+    def shrink_covariance(root: Tensor, whitened: Array) -> None:
+        """Take in one step's features [N, D]. This is Potter's square-root update."""
         variance = 1 + (whitened * whitened).sum(1, keepdims=True)
         gain = whitened / (variance + np.sqrt(variance))
         direction = root.numpy() @ whitened[:, :, None]  # [N, D, 1]
@@ -329,11 +333,11 @@ class Explorer:
 
     def value(self, q_function: QFunction, states: Tensor, hints: Tensor) -> Tensor:
         """Return the best Q of each state, [N, B]. Continuous actions are sought near `hints`."""
-        candidates, _ = self.kind.candidates(hints.numpy(), self.rng)
+        candidates, _ = self.space.candidates(hints.numpy(), self.rng)
         return q_function(states, candidates).q.amax(-1)
 
 
-class Judge:
+class CachedCritic:
     """Asks the critic at each step of play, unless the question is the last one again, as in a bandit."""
 
     def __init__(self, q_function: QFunction, scales: Scales) -> None:
@@ -355,6 +359,8 @@ class Judge:
 
 
 # --------------------------------------------- Teaching ---------------------------------------------
+#
+# The target and the loss of `imitate` depend on the kind of action, so they are in hmcn_rollouts.py.
 
 
 def with_kept_states(states: Tensor, kept: Tensor, rng: Generator) -> Tensor:
@@ -377,9 +383,9 @@ def imitate(actors: Stack, adam: Adam, q_function: QFunction, states: Tensor, ra
     def q_of(actions: Tensor) -> Tensor:
         return q_function(states, actions).q
 
-    kind = actors.actions
+    space = actors.actions
     with torch.no_grad():
-        target = kind.improved(actors(states), q_of)
+        target = space.improved(actors(states), q_of)
     for rate in rates:
-        losses = kind.cross_entropy(actors(states), target)  # [N, B]
+        losses = space.cross_entropy(actors(states), target)  # [N, B]
         adam.descend(losses.mean(1).sum(), rate)

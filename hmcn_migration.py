@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hmcn_parts import RETIRED, lstm
+from hmcn_nets import lstm
 from hmcn_rollouts import Steps, taken
+from hmcn_settings import RETIRED
 
 
 def upgrade(saved: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ Shapes: N rows of episodes, T steps, S observations, A actions (or the size of o
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
@@ -92,7 +92,7 @@ class Discrete:
         best = q.amax(-1, keepdim=True)
         regret = (best - q).sum(-1, keepdim=True)
         weight = regret / (regret.mean(1, keepdim=True) + 1e-30)
-        smoothing = 1e-3 / self.size
+        smoothing = 1e-3 / self.size  # keeps the logits bounded
         return weight * ((q == best) + smoothing)
 
     def cross_entropy(self, outputs: Tensor, target: Tensor) -> Tensor:
@@ -158,7 +158,7 @@ class Continuous:
             q = q_of(actions[:, :, None])
             (slope,) = torch.autograd.grad(q.sum(), actions)
         typical = slope.abs().mean((1, 2), keepdim=True) + 1e-30
-        target = actions.detach() + 0.4 * slope / typical
+        target = actions.detach() + 0.4 * slope / typical  # on average, a fifth of the actions' range
         return target.clamp(-0.99, 0.99)
 
     def cross_entropy(self, outputs: Tensor, target: Tensor) -> Tensor:
@@ -313,7 +313,8 @@ def rollout(episodes: Episodes, policy: Policy, length: int = MAX_HORIZON, resta
         valid = episodes.playing
         with torch.inference_mode():
             actions = policy(states, valid)
-        record.append((states, actions, *episodes.step(actions), valid))
+        rewards, next_states, terminated, ended = episodes.step(actions)
+        record.append((states, actions, rewards, next_states, terminated, ended, valid))
         if restart:
             episodes.restart()
     columns = [np.stack(column, 1) for column in zip(*record)]
@@ -353,26 +354,39 @@ def actions_of(family: Any) -> Actions:
     return Continuous(size_of(family, "action_size", 1, MAX_ACTIONS))
 
 
+def count_tasks(tasks: Tasks) -> int:
+    require(isinstance(tasks, Sized), f"{type(tasks).__name__} needs a __len__ that counts its tasks")
+    return len(tasks)
+
+
 def count_observations(tasks: Tasks) -> int:
     """Return the size of an observation, and refuse one that is past the limits."""
     with Episodes(tasks, np.zeros(2, int), np.random.default_rng(0)) as episodes:
         size = episodes.observations.shape[1]
-    require(1 <= size <= MAX_OBSERVATIONS, f"an observation has {size:,} numbers; the limit is 1 to 16,384")
+    limit = f"the limit is 1 to {MAX_OBSERVATIONS:,}"
+    require(1 <= size <= MAX_OBSERVATIONS, f"an observation has {size:,} numbers; {limit}")
     episode = size * horizon_of(tasks)
-    require(episode <= MAX_EPISODE, f"horizon x observations is {episode:,}; the limit is 10^7")
+    require(episode <= MAX_EPISODE, f"horizon x observations is {episode:,}; the limit is {MAX_EPISODE:,}")
     return size
+
+
+def declares(tasks: Any, method: str) -> bool:
+    """Say whether the tasks have this method, and no subclass has since changed what it describes."""
+    if getattr(tasks, method, None) is None:
+        return False
+    for cls in type(tasks).__mro__:
+        if method in vars(cls):
+            break
+        if "step" in vars(cls) or "reset" in vars(cls):
+            return False
+    return True
 
 
 def exact_rewards(tasks: Any, task: Array, rng: Generator) -> Array | None:
     """Return the tasks' `expected_rewards` [N, A], if they have them and `step` bears them out."""
     actions = actions_of(tasks)
-    if getattr(tasks, "expected_rewards", None) is None or isinstance(actions, Continuous):
+    if not declares(tasks, "expected_rewards") or isinstance(actions, Continuous):
         return None
-    for kind in type(tasks).__mro__:
-        if "expected_rewards" in vars(kind):
-            break
-        if "step" in vars(kind):
-            return None  # a subclass has changed the rewards that its parent describes
     claimed = np.array(tasks.expected_rewards(task.copy()), float)
     if claimed.shape != (len(task), actions.size) or not np.isfinite(claimed).all():
         return None

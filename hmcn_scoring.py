@@ -17,17 +17,8 @@ from numpy.random import Generator
 from torch import Tensor
 
 from hmcn_departures import Explorer
-from hmcn_parts import (
-    Learner,
-    Progress,
-    Stack,
-    Status,
-    count_weights,
-    ignore,
-    is_scored,
-    library_call,
-    refuse_retired,
-)
+from hmcn_nets import Stack, count_weights
+from hmcn_parts import Learner, Progress, Status, ignore, is_scored, library_call
 from hmcn_rollouts import (
     Array,
     Episodes,
@@ -37,6 +28,7 @@ from hmcn_rollouts import (
     Tasks,
     actions_of,
     count_observations,
+    count_tasks,
     exact_rewards,
     has_close,
     horizon_of,
@@ -44,6 +36,7 @@ from hmcn_rollouts import (
     require,
     rollout,
 )
+from hmcn_settings import refuse_retired
 
 CHUNK_FLOATS = 10**8  # stage 2 takes as many tasks at once as fit in this
 
@@ -123,7 +116,7 @@ def changed_settings(learner: Learner, overrides: dict[str, Any]) -> Any:
 
 def for_stage_2(learner: Learner, tasks: Tasks, overrides: dict[str, Any]) -> Any:
     """Return the settings for these tasks, and refuse tasks that do not fit."""
-    require(len(tasks), "there are no tasks: pass `family.sample(n, seed)`, not the family")
+    require(count_tasks(tasks), "there are no tasks: pass `family.sample(n, seed)`, not the family")
     settings = changed_settings(learner, overrides | {"test_tasks": len(tasks)})
     settings = settings.fitted_to(horizon_of(tasks))
     learner.check_test(tasks, settings)
@@ -132,20 +125,20 @@ def for_stage_2(learner: Learner, tasks: Tasks, overrides: dict[str, Any]) -> An
 
 @library_call()
 def adapt(
-    learner: Learner, tasks: Tasks, progress: Progress = ignore, shuffled: bool = False, **overrides: Any
+    learner: Learner, tasks: Tasks, *, progress: Progress = ignore, shuffled: bool = False, **overrides: Any
 ) -> Run:
     """Learn each of `tasks` in stage 2, and score the actors.
 
     `overrides` are settings of stage 2, such as `trials`. With `shuffled`, HMCN and Meta-Critic
     teach each actor with the embedding of another task.
     """
-    require(callable(progress), f"give settings by name, as in adapt(critic, tasks, trials={progress!r})")
-    require(len(tasks) != 1 or not shuffled, "shuffled embeddings need 2 tasks or more")
     settings = for_stage_2(learner, tasks, overrides)
+    require(len(tasks) > 1 or not shuffled, "shuffled embeddings need 2 tasks or more")
     rng = settings.rng("stage 2")
     score_rng = settings.rng("scoring")
     trials = [t for t in range(settings.trials + 1) if is_scored(t, settings.trials)]
-    scores = np.empty((2, len(trials), len(tasks)))
+    scores = np.empty((len(trials), len(tasks)))
+    terminated = np.empty((len(trials), len(tasks)))
     trial_returns = np.empty((settings.trials, len(tasks)))
     weights = torch.empty(len(tasks), sum(count_weights(learner.actor_sizes)))
     embeddings = []
@@ -160,9 +153,10 @@ def adapt(
         for i, snapshot in enumerate(snapshots):
             if rewards is None:
                 policy = snapshot.actors.policy(score_rng)
-                scores[:, i, task] = score(policy, tasks, task, settings.score_episodes, score_rng)
+                outcome = score(policy, tasks, task, settings.score_episodes, score_rng)
             else:
-                scores[:, i, task] = exact_score(snapshot.actors, tasks, task, rewards, score_rng)
+                outcome = exact_score(snapshot.actors, tasks, task, rewards, score_rng)
+            scores[i, task], terminated[i, task] = outcome
             tasks_done = places[0] + len(task) * (i + 1) / len(trials)
             progress(Status(tasks_done / len(tasks)))
         trial_returns[:, task] = np.reshape(returns, (-1, len(task)))
@@ -171,9 +165,8 @@ def adapt(
         embeddings.append(torch.empty(len(task), 0) if k is None else k)
 
     actors = Stack(learner.actor_sizes, weights, learner.actions)
-    task_scores, terminated = scores
     k = torch.cat(embeddings)[order.argsort()]
-    return Run(trials, task_scores, terminated.mean(1), trial_returns, actors, k)
+    return Run(trials, scores, terminated.mean(1), trial_returns, actors, k)
 
 
 @library_call()

@@ -13,6 +13,18 @@ def never(task: Array) -> Array:
     return np.zeros(len(task), bool)
 
 
+GOALS = np.array([cell for cell in np.ndindex(5, 5) if max(cell) > 1])  # gridworld's 21
+HELD_OUT = np.arange(21) % 4 == 2
+
+
+def most_goals() -> envs.Gridworld:
+    return envs.Gridworld().given(GOALS[~HELD_OUT])
+
+
+def other_goals() -> envs.Gridworld:
+    return envs.Gridworld().given(GOALS[HELD_OUT])
+
+
 class DarkRoom(envs.Family):
     """Laskin et al. 2022: from the centre of 9 x 9 cells, find a hidden one, which pays 1 a step."""
 
@@ -71,7 +83,6 @@ class DiscreteNavigation(envs.Navigation):
     """Finn et al.'s navigation, in which each axis moves by -0.1, 0 or 0.1."""
 
     n_actions = 9
-    best_scores = None  # type: ignore[assignment]
     settings = dict(trials=5)
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:

@@ -14,6 +14,7 @@ from hmcn.commands import report, tables
 from hmcn_scoring import score
 
 WIN = 32  # an arm's record is wins * WIN + losses, in 10 bits
+CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[:, None]  # of a grid cell
 
 
 def bandit_optima(arms: int, budgets: list[int]) -> list[float]:
@@ -23,23 +24,29 @@ def bandit_optima(arms: int, budgets: list[int]) -> list[float]:
     outcomes with those records, so a loss weighs what the win leaves of its parent.
     """
     shifts = 10 * np.arange(arms)
+    moves = np.kron([[WIN], [1]], np.eye(arms))  # a win of each arm, then a loss of each
+    moves = moves.astype(np.int16)
     keys = np.zeros(1, np.int64)
     weight = np.ones(1)
     children = []
     stop = []
     for pulls in range(max(budgets) + 1):
-        records = (keys[:, None] >> shifts & 1023).astype(np.int16)
-        moves = np.kron([[WIN], [1]], np.eye(arms)).astype(np.int16)  # wins, then losses
-        after = [np.sort(records + move, axis=1) @ (1 << shifts) for move in moves]
+        records = keys[:, None] >> shifts & 1023  # [states, arms]
+        records = records.astype(np.int16)
+        after = [np.sort(records + move) @ (1 << shifts) for move in moves]
         keys, index = np.unique(np.concatenate(after), return_inverse=True)
-        won, lost = index.astype(np.int32).reshape(2, arms, -1)
+        won, lost = index.astype(np.int32).reshape(2, arms, -1)  # the next state, [arms, states]
+
         losses = (records % WIN).sum(1)
         following = np.empty(len(keys))
         clean = losses == 0  # without a loss, the posterior is still a Dirichlet
-        following[won[:, clean]] = weight[clean] * (records[clean].T // WIN + 1) / (pulls + arms)
+        wins = records[clean].T // WIN
+        chance = (wins + 1) / (pulls + arms)
+        following[won[:, clean]] = weight[clean] * chance
         for n in range(pulls + 1):
             rows = losses == n
-            following[lost[:, rows]] = weight[rows] - following[won[:, rows]]
+            if_won = following[won[:, rows]]
+            following[lost[:, rows]] = weight[rows] - if_won
         children.append((won, lost))
         stop.append(following[won].max(0))  # weight x the best posterior mean
         weight = following
@@ -57,7 +64,9 @@ def even_pulls(arms: int, pulls: int) -> float:
     rng = np.random.default_rng(0)
     chances = envs.Bandit(arms).draw(10**6, rng)
     counts = np.bincount(np.arange(pulls) % arms)
-    picked = ((rng.binomial(counts, chances) + 1) / (counts + arms)).argmax(1)
+    wins = rng.binomial(counts, chances)
+    means = (wins + 1) / (counts + arms)
+    picked = means.argmax(1)
     return chances[np.arange(len(picked)), picked].mean()
 
 
@@ -82,9 +91,11 @@ def best_car(height: float, n: int = 400) -> float:
         both = np.tile(states, (2, 1)).astype(float)
         action = np.arange(2).repeat(len(states))
         after, _, goal, _ = car.step(0 * action, both, action, np.random.default_rng(0))
-        cell, part = np.divmod(((after - low) / span * (n - 1)).clip(0, n - 1 - 1e-9), 1)
-        corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[:, None]
-        return ((cell + corners) @ [n, 1]).astype(int), np.where(corners, part, 1 - part).prod(-1) * ~goal
+        place = (after - low) / span * (n - 1)
+        cell, part = np.divmod(place.clip(0, n - 1 - 1e-9), 1)
+        index = (cell + CORNERS) @ [n, 1]
+        weight = np.where(CORNERS, part, 1 - part).prod(-1)
+        return index.astype(int), weight * ~goal
 
     def q(index: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return (value[index] * weight).sum(0).reshape(2, -1) - 1
@@ -94,19 +105,26 @@ def best_car(height: float, n: int = 400) -> float:
     value = np.zeros(n * n)
     for _ in range(250):
         value = q(*grid).max(0)
-    return mean_return(car, lambda states: q(*lookahead(states[0])).argmax(0)[None], 5000)[0]
+
+    def greedy(states: np.ndarray) -> np.ndarray:
+        return q(*lookahead(states[0])).argmax(0)
+
+    return mean_return(car, greedy, 5000)[0]
 
 
 def one_controller_for_all_poles() -> float:
     """The worst mean score, over 200 poles of both families, of one linear rule found by search."""
-    poles = np.vstack([envs.named(task)[0].sample(100).params for task in report.POLES])
+    families = [envs.named(task)[0] for task in report.POLES]
+    poles = np.vstack([family.sample(100).params for family in families])
     hard = [[1, 0.1, 1], [8, 0.1, 1], [0.5, 1, 1], [0.5, 3, 1]]
     gains = 10 ** np.random.default_rng(0).uniform(-2, 1, (500, 4))
     rules = gains.repeat(len(hard), 0)[..., None]
     tasks = envs.CartPole().given(hard * len(gains))
     scores = mean_return(tasks, lambda states: (states @ rules)[..., 0] > 0, 10)
-    best = gains[scores.reshape(len(gains), -1).min(1).argmax()]
-    return mean_return(envs.CartPole().given(poles), lambda states: states @ best > 0, 20).min()
+    worst = scores.reshape(len(gains), -1).min(1)
+    best = gains[worst.argmax()]
+    tasks = envs.CartPole().given(poles)
+    return mean_return(tasks, lambda states: states @ best > 0, 20).min()
 
 
 def main() -> None:
@@ -119,7 +137,8 @@ def main() -> None:
     for height in 0.2, 0.5, 1.0:
         print(f"mountain car at height {height}, by value iteration: {best_car(height):.1f}")
     print(f"one linear controller, on its worst pole: {one_controller_for_all_poles():.1f}")
-    one_way = mean_return(envs.CartPole().sample(1), lambda states: np.ones(states.shape[:2], int), 5000)
+    pole = envs.CartPole().sample(1)
+    one_way = mean_return(pole, lambda states: np.ones(states.shape[:2], int), 5000)
     print(f"always pushing right on the standard pole: {one_way[0]:.1f}")
     unit = np.resize([1, -1], 10) * 0.9**0.5  # ten values of mean 0 and standard deviation 1
     test = stats.welch_ttest(166.2 + 3.4 * unit, 145.2 + 4.9 * unit, "greater")

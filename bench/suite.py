@@ -1,7 +1,7 @@
 """Score the algorithms on every family, beside what blind and all-knowing policies get.
 
-    python bench/suite.py [--families WORD ...] [--algos ...] [--seeds N] [--out DIR]
-    python bench/suite.py --ablate [--families WORD ...]
+    python bench/suite.py [--families NAME ...] [--algos ...] [--seeds N] [--out DIR]
+    python bench/suite.py --ablate [--families NAME ...]
     python bench/suite.py --show --out results/suite
 
 Each family and algorithm leaves a result file in DIR, and the table is made of all that lie there.
@@ -19,7 +19,6 @@ import numpy as np
 
 sys.path.insert(0, str(ROOT := Path(__file__).resolve().parents[1]))
 
-import hmcn
 import hmcn_scoring
 from hmcn.commands import jobs, results, subcommands, tables
 from hmcn.commands.tasks import Task
@@ -41,9 +40,11 @@ def held_out(name: str) -> Task:
     return Task(f"bench/held_out.py:{name}")
 
 
+UNSEEN = Task("bench/families.py:most_goals", "bench/families.py:other_goals")
 UNEVEN = Task("bench/families.py:UnevenCorridors", "bench/families.py:small_corridors")
 FAMILIES = {
     "gridworld": Family(Task("gridworld"), (3, 10), -0.77, 11.07),
+    "gridworld-unseen": Family(UNSEEN, (3, 10), "", 10.82),
     "dark-room": Family(standard("DarkRoom"), (20,), 0.25, 16.5),
     "bernoulli-10": Family(standard("BernoulliBandit"), (100,), 0.5, 0.909),
     "bernoulli-50": Family(standard("FiftyArms"), (100,), 0.5, 0.98),
@@ -66,7 +67,9 @@ FAMILIES = {
 }
 ABLATED = "gridworld", "linear-bandit", "navigation", "pendulum-3", "cartpole-reversed", "mountaincar"
 SHORT = dict(seed=100, updates=300, test_tasks=42)  # an ablation has many rows
-SMALL_PARTS = "width", "_outputs", "embedding", "actors", "train_tasks", "_rate", "adapt_steps", "inference"
+SINGLY = "scaled sines regression myopia trace gap momentum orthogonal decay"
+SINGLY += " sticky guided imitate kept_states"
+JOINTLY = "sizes inputs targets optimiser exploration teaching"
 
 
 class Job(jobs.Job):
@@ -74,9 +77,8 @@ class Job(jobs.Job):
 
     def run(self) -> results.Record:
         learner = self.train()
-        tasks = jobs.new_tasks(self.task.families()[1], learner.settings)
-        run = hmcn.adapt(learner, tasks)
-        record = results.record(learner, tasks, run, hmcn.random_scores(tasks, learner.settings))
+        tasks, run, random = self.test(learner)
+        record = results.record(learner, tasks, run, random)
         if self.algorithm == "hmcn":
             greedy = hmcn_scoring.greedy_scores(learner, tasks, run.embeddings, learner.settings)
             record["critic"] = greedy.mean()
@@ -95,10 +97,11 @@ def run_ablation(name: str, args: argparse.Namespace) -> None:
     """Sizes and rates are taken away only with their groups."""
     family = FAMILIES[name]
     default = jobs.Job("hmcn", family.task, SHORT | {"trials": family.trials[0]})
-    entries = subcommands.ablations(default)
-    entries = {
-        row: job for row, job in entries.items() if not row.removesuffix(", jointly").endswith(SMALL_PARTS)
-    }
+    rows = ["default", "shuffled embeddings", "untrained critic"]
+    rows += [f"paper's {setting}" for setting in SINGLY.split()]
+    rows += [f"paper's {group}, jointly" for group in JOINTLY.split()]
+    possible = subcommands.ablations(default)
+    entries = {row: possible[row] for row in rows}
     results.write(args.out / f"{name}.ablation.json", jobs.run_entries(entries, args.seeds, args.workers))
 
 
@@ -133,7 +136,7 @@ def ablation_table(folder: Path) -> str:
     for result in found.values():
         digits = tables.digits_for([result["random"], *result["results"]["default"]["scores"][0]])
         for row in result["results"]:
-            final = tables.figures(result, row)["final"]
+            final = tables.metrics(result, row)["final"]
             rows.setdefault(row, [row]).append(tables.mean_and_interval(final, digits))
     return tables.table(["", *found], list(rows.values()))
 

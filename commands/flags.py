@@ -50,10 +50,9 @@ def add_settings(parser: ArgumentParser, settings_class: Any) -> None:
     """Add a flag for each setting. The common ones join the first flags, and the rest form groups."""
     about = "paper: use the paper's own settings (default: default)"
     parser.add_argument("--preset", choices=["default", "paper"], help=about)
-    by_task = {}
-    for task in envs.TASKS:
-        family, _ = envs.named(task)
-        by_task[task] = settings_class.of(family)
+    families = {task: envs.named(task)[0] for task in envs.TASKS}
+    defaults = {task: settings_class.of(family) for task, family in families.items()}
+    papers = {task: settings_class.of(family, "paper") for task, family in families.items()}
 
     groups: dict[str, Any] = {}
     for spec in fields(settings_class):
@@ -64,23 +63,30 @@ def add_settings(parser: ArgumentParser, settings_class: Any) -> None:
                 groups[title] = parser.add_argument_group(f"settings: {title}")
             group = groups[title]
         flag = "--" + spec.name.replace("_", "-")
-        about = explain(spec, by_task).replace("%", "%%")
+        about = explain(spec, defaults, papers).replace("%", "%%")
         if spec.metadata["type"] is bool:
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
         else:
             group.add_argument(flag, type=spec.metadata["type"], metavar="N", help=about)
 
 
-def explain(spec: Field, by_task: dict[str, Any]) -> str:
-    """Return a setting's help, with its default and the tasks and the preset that differ from it."""
-    values = [f"default: {spec.default}"]
+def explain(spec: Field, defaults: dict[str, Any], papers: dict[str, Any]) -> str:
+    """Return a setting's help, with its default and the preset's value if that differs."""
+    values = "default: " + with_exceptions(spec.name, spec.default, defaults)
+    paper = with_exceptions(spec.name, spec.metadata.get("paper", spec.default), papers)
+    if values != "default: " + paper:
+        values += f"; paper: {paper}"
+    return f"{spec.metadata['help']} ({values})"
+
+
+def with_exceptions(name: str, usual: Any, by_task: dict[str, Any]) -> str:
+    """Return a setting's usual value, followed by the tasks that have another."""
+    values = [str(usual)]
     for task, settings in by_task.items():
-        value = getattr(settings, spec.name)
-        if value != spec.default:
-            values.append(f"{task}: {value}")
-    if "paper" in spec.metadata:
-        values.append(f"paper: {spec.metadata['paper']}")
-    return f"{spec.metadata['help']} ({'; '.join(values)})"
+        value = getattr(settings, name)
+        if value != usual:
+            values.append(f"{task} {value}")
+    return ", ".join(values)
 
 
 def task_of(args: Namespace) -> Task:

@@ -18,8 +18,12 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import hmcn
 from hmcn_parts import ignore
+from hmcn_rollouts import require
+from hmcn_scoring import Run
 
 from . import baselines, envs, results
 from .results import Record, Result
@@ -27,6 +31,7 @@ from .tasks import Task
 from .terminal import ProgressLine
 
 WINDOWS_WORKERS = 61  # the most that a process pool can wait for there
+SHARED = "seed", "trials", "test_tasks", "score_episodes"  # by all the entries of a result
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Job:
         learner = kind.untrained(family, **self.own_overrides())
         if test_family is not family:
             hmcn.adapt(learner, test_family.sample(1, 0), trials=0)  # this refuses tasks that do not fit
+        results.best_scores(test_family.sample(2, 0))  # this refuses a wrong shape
         if self.shuffled and learner.settings.test_tasks < 2:
             raise ValueError("shuffled embeddings need --test-tasks 2 or more")
         return learner.settings
@@ -66,21 +72,24 @@ class Job:
         learner.trained_on |= self.task.training_flags()
         return learner
 
+    def test(self, learner: Any, progress: Callable = ignore) -> tuple[Any, Run, np.ndarray]:
+        """Run stage 2. Return the test tasks, the run on them, and the random policy's scores."""
+        _, test_family = self.task.families()
+        tasks = new_tasks(test_family, learner.settings)
+        run = hmcn.adapt(learner, tasks, progress=progress, shuffled=self.shuffled)
+        return tasks, run, hmcn.random_scores(tasks, learner.settings)
+
     def run(self) -> Record:
         """Run both stages, and return the scores."""
         learner = self.train()
-        _, test_family = self.task.families()
-        tasks = new_tasks(test_family, learner.settings)
-        run = hmcn.adapt(learner, tasks, shuffled=self.shuffled)
-        random = hmcn.random_scores(tasks, learner.settings)
-        return results.record(learner, tasks, run, random)
+        return results.record(learner, *self.test(learner))
 
 
 Plan = dict[str, dict[str, Job]]  # experiment -> entry of its result -> the job of the first seed
 
 
 def new_tasks(family: Any, settings: Any) -> Any:
-    """Draw the test tasks of a seed. They are the same for every algorithm, and new to each."""
+    """Draw the test tasks of a seed. They are the same for every algorithm."""
     return family.sample(settings.test_tasks, settings.seed + 1)
 
 
@@ -119,6 +128,7 @@ def run_plan(plan: Plan, seeds: int, workers: int, store: Path | None = None) ->
                 key = key_of(job, replace(first, seed=seed), source)
                 keys[experiment, name].append(key)
                 jobs[key] = job.but(seed=seed)
+        check_comparable([settings[experiment, name] for name in entries])
 
     done = run_jobs(jobs, workers, store)
 
@@ -131,6 +141,14 @@ def run_plan(plan: Plan, seeds: int, workers: int, store: Path | None = None) ->
         used = [settings[experiment, name] for name in entries]
         gathered[experiment] = results.gather(task, used, records)
     return gathered
+
+
+def check_comparable(settings: list[Any]) -> None:
+    """Refuse entries that would be tested unequally, which a family's `baseline_settings` could cause."""
+    for name in SHARED:
+        values = sorted({getattr(each, name) for each in settings})
+        rule = f"{name} must be the same for all, not {values}: take it out of baseline_settings"
+        require(len(values) == 1, rule)
 
 
 # ------------------------------------------ Stored runs ------------------------------------------

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from .results import NAMES, Result
-from .tables import digits_of, figures, mean_and_interval, score_table, table, welch_tests
+from .tables import digits_of, mean_and_interval, metrics, score_table, table, welch_tests
 
 # As published by Xu, Cao and Chen (2019), in the order of NAMES. bench/limits.py gives the optima.
 TABLE_3 = {  # (arms, pulls): published scores, exact optimum
@@ -92,7 +92,7 @@ def poles(results: dict[str, Result], task: str) -> list[str]:
     digits = digits_of(result)
     rows: list[list] = []
     for name, score, deviation in zip(NAMES, scores, deviations):
-        curve, final = figures(result, name).values()
+        curve, final = metrics(result, name).values()
         steps = np.mean(result["results"][name]["train_steps"])
         row = [
             NAMES[name],
@@ -105,7 +105,7 @@ def poles(results: dict[str, Result], task: str) -> list[str]:
 
     longer = results[f"{task}-ac"]
     label = f"AC, {longer['trials'][-1]} episodes, {longer['config']['test_tasks']} tasks"
-    final = figures(longer, "AC, longer")["final"]
+    final = metrics(longer, "AC, longer")["final"]
     rows.append([label, "", mean_and_interval(final, digits), "", 0])
     rows.append(["random", "", f"{result['random']:.1f} ({random})", "", ""])
     rows.append(["best possible", "", 200, "", ""])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import hmcn_files
+from hmcn_rollouts import declares, require
 
 from .tasks import Task, name_of
 
@@ -22,8 +23,11 @@ Result = dict[str, Any]
 
 def best_scores(tasks: Any) -> np.ndarray | None:
     """Return the best possible score of each task, if the family knows it."""
-    method = getattr(tasks, "best_scores", None)
-    return None if method is None else np.asarray(method(), float)
+    if not declares(tasks, "best_scores"):
+        return None
+    best = np.asarray(tasks.best_scores(), float)
+    require(best.shape == (len(tasks),), f"best_scores gave shape {best.shape}, not one score for each task")
+    return best
 
 
 def record(learner: Any, tasks: Any, run: Any, random: np.ndarray) -> Record:

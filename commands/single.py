@@ -12,7 +12,7 @@ import hmcn
 from hmcn_scoring import changed_settings
 
 from . import flags, plots, results, tables
-from .jobs import Job, new_tasks
+from .jobs import Job
 from .tasks import Task, name_of
 from .terminal import ProgressLine, as_command
 
@@ -58,10 +58,7 @@ def main() -> None:
         hmcn.save(critic, args.save)
 
     # Stage 2.
-    _, test_family = task.families()
-    tasks = new_tasks(test_family, critic.settings)
-    run = hmcn.adapt(critic, tasks, progress=ProgressLine("stage 2"))
-    random = hmcn.random_scores(tasks, critic.settings)
+    tasks, run, random = job.test(critic, ProgressLine("stage 2"))
     record = results.record(critic, tasks, run, random)
     if args.diagnose:
         record["diagnosis"] = diagnose(critic, tasks)

@@ -19,6 +19,8 @@ from .results import Result
 from .tasks import name_of
 from .terminal import ProgressLine, as_command
 
+NOT_ABLATED = "updates", "actor_rate"  # every row has the same budget, and the default trains no such actors
+
 
 def compare(args: Namespace) -> None:
     """Compare algorithms on one task, with intervals and Welch tests over seeds."""
@@ -54,7 +56,7 @@ def ablations(default: Job) -> dict[str, Job]:
     published = hmcn.Settings.of(family, "paper")
     groups: dict[str, dict] = {}
     for spec in fields(published):
-        if "paper" in spec.metadata and spec.name != "updates":  # every row has the same budget
+        if "paper" in spec.metadata and spec.name not in NOT_ABLATED:
             change = {spec.name: getattr(published, spec.name)}
             entries[f"paper's {spec.name}"] = default.but(**change)
             groups.setdefault(spec.metadata["group"], {}).update(change)
@@ -108,7 +110,8 @@ def embeddings(args: Namespace) -> None:
 
     # A bundled test family may hold just one task, so it is drawn only if it was asked for.
     family, test_family = job.task.families()
-    tasks = jobs.new_tasks(test_family if args.test_task else family, critic.settings)
+    asked = args.test_task is not None or args.test_height is not None
+    tasks = jobs.new_tasks(test_family if asked else family, critic.settings)
     run = hmcn.adapt(critic, tasks, progress=ProgressLine("stage 2"))
     labels = {}
     if getattr(tasks, "labels", None) is not None:

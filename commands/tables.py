@@ -52,20 +52,20 @@ def mean_and_interval(sample: np.ndarray, digits: int) -> str:
     return f"{mean:.{digits}f} +- {half:.{digits}f}"
 
 
-def figures(result: Result, name: str) -> dict[str, np.ndarray]:
+def metrics(result: Result, name: str) -> dict[str, np.ndarray]:
     """Return, for each seed of an entry, the mean of its learning curve and its final score."""
     scores = np.array(result["results"][name]["scores"])  # [seeds, counts of trials]
     return {"curve mean": scores.mean(1), "final": scores[:, -1]}
 
 
 def welch_tests(result: Result, first: str, alternative: str = "two-sided") -> dict[tuple, stats.TTest]:
-    """Test `first` against each other entry, by (entry, figure). The p-values are Holm's."""
-    ours = figures(result, first)
+    """Test `first` against each other entry, by (entry, metric). The p-values are Holm's."""
+    ours = metrics(result, first)
     tests = {}
     for name in result["results"]:
         if name != first:
-            for figure, theirs in figures(result, name).items():
-                tests[name, figure] = stats.welch_ttest(ours[figure], theirs, alternative)
+            for metric, theirs in metrics(result, name).items():
+                tests[name, metric] = stats.welch_ttest(ours[metric], theirs, alternative)
     adjusted = stats.holm([test.pvalue for test in tests.values()])
     for key, pvalue in zip(tests, adjusted):
         tests[key] = tests[key]._replace(pvalue=pvalue)
@@ -77,7 +77,7 @@ def score_table(result: Result) -> str:
     digits = digits_of(result)
     rows = []
     for name, entry in result["results"].items():
-        curve, final = figures(result, name).values()
+        curve, final = metrics(result, name).values()
         row = [
             NAMES.get(name, name),
             mean_and_interval(curve, digits),
@@ -97,17 +97,17 @@ def score_table(result: Result) -> str:
 def welch_table(result: Result) -> str:
     """Show whether HMCN differs from each other entry."""
     digits = digits_of(result)
-    ours = figures(result, "hmcn")
+    ours = metrics(result, "hmcn")
     rows = []
-    for (name, figure), test in welch_tests(result, "hmcn").items():
-        theirs = figures(result, name)
-        difference = ours[figure].mean() - theirs[figure].mean()
+    for (name, metric), test in welch_tests(result, "hmcn").items():
+        theirs = metrics(result, name)
+        difference = ours[metric].mean() - theirs[metric].mean()
         verdict = "no clear difference"
         if test.pvalue < 0.05:
             verdict = "HMCN is better" if difference > 0 else "HMCN is worse"
         row = [
             NAMES.get(name, name),
-            figure,
+            metric,
             f"{difference:.{digits}f}",
             f"{test.statistic:.2f}",
             f"{test.df:.1f}",

@@ -16,7 +16,7 @@ import pytest
 
 import hmcn
 from hmcn import baselines, envs, experiments, stats
-from hmcn.commands import animations, jobs, paper, plots, subcommands, tables, tasks, terminal
+from hmcn.commands import animations, jobs, paper, plots, results, subcommands, tables, tasks, terminal
 
 ROOT = Path(__file__).parents[1]
 BRIEF = "--updates 3 --test-tasks 4 --trials 2"
@@ -281,7 +281,7 @@ def test_ablate_has_a_row_for_each_departure_and_each_group(command, monkeypatch
     rows = subcommands.ablations(jobs.Job("hmcn", tasks.Task("cartpole"), BRIEFLY))
     published = hmcn.Settings.of(envs.named("cartpole")[0], "paper")
     for spec in fields(published):
-        if "paper" in spec.metadata and spec.name != "updates":
+        if "paper" in spec.metadata and spec.name not in ("updates", "actor_rate"):
             for row in f"paper's {spec.name}", f"paper's {spec.metadata['group']}, jointly":
                 assert rows[row].overrides[spec.name] == getattr(published, spec.name)
     adapt = Mock(wraps=hmcn.adapt)
@@ -402,3 +402,36 @@ def test_a_scene_keeps_limits_that_hold_every_frame(matplotlib, monkeypatch):
     right = animations.Episode("after", np.array([[0], [9]]), np.zeros(1))
     ((low, high),) = animations.scenes("", task, [left, right])
     assert low < -5 and high > 9
+
+
+def bandit_with(**members):
+    return type("Own", (envs.Bandit,), members)()
+
+
+@pytest.mark.parametrize(
+    ("family", "cause"),
+    [
+        (bandit_with(baseline_settings=dict(trials=2)), "trials must be the same"),
+        (bandit_with(baseline_settings=dict(seed=3)), "seed must be the same"),
+        (bandit_with(baseline_settings=dict(maml_rat=3)), "Own.baseline_settings has 'maml_rat'"),
+        (bandit_with(best_scores=lambda tasks: 1.0), "best_scores gave shape"),
+        (bandit_with(__len__=None, sample=lambda self, n, seed: self.given([[0.5] * 4])), "needs a __len__"),
+    ],
+)
+def test_a_family_that_would_spoil_a_comparison_is_refused_before_training(family, cause, monkeypatch):
+    monkeypatch.delattr(jobs.Job, "train")
+    with pytest.raises(ValueError, match=cause):
+        experiments.compare(family, ["ac", "hmcn"])
+
+
+@pytest.mark.parametrize("changed", ["step", "reset"])
+def test_a_parents_best_scores_are_not_shown_for_a_subclass_that_plays_otherwise(changed):
+    family = type("Own", (envs.Gridworld,), {changed: getattr(envs.Gridworld, changed)})()
+    assert results.best_scores(family.sample(2)) is None
+    assert results.best_scores(envs.Gridworld().given([[3, 4]])) == pytest.approx([8.4])
+
+
+def test_the_help_gives_each_tasks_value_under_the_paper_preset(command, capsys):
+    with pytest.raises(SystemExit):
+        command("hmcn --help")
+    assert "paper: 500, bandit 200, mountaincar 1000" in " ".join(capsys.readouterr().out.split())

@@ -311,7 +311,7 @@ def test_a_family_may_use_autograd_object_rewards_and_common_attribute_names():
 def test_misused_calls_name_the_cause():
     critic = briefly("hmcn", Ticks())
     tasks = Ticks().sample(2)
-    with pytest.raises(ValueError, match="trials=10"):
+    with pytest.raises(TypeError, match="2 positional arguments"):
         hmcn.adapt(critic, tasks, 10)
     with pytest.raises(ValueError, match="use curiosity"):
         hmcn.adapt(critic, tasks, runner_up=0)

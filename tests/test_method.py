@@ -15,6 +15,7 @@ from toys import BRIEF, POLES, Corridor, Table, Ticks
 
 import hmcn
 import hmcn_departures as departures
+import hmcn_nets as nets
 import hmcn_parts as parts
 from hmcn import envs
 from hmcn_rollouts import Continuous, Discrete, Episodes, Steps, actions_of, random_policy, rollout
@@ -190,7 +191,7 @@ def test_the_explorers_covariance_is_the_inverse_of_the_gram_matrix(seed):
     features = torch.tensor(np.random.default_rng(seed).normal(size=(2, 30, 4))).float()
     root = torch.eye(4).repeat(2, 1, 1)
     for step in features.split(1, 1):
-        departures.Explorer.note(root, (step @ root)[:, 0].numpy())
+        departures.Explorer.shrink_covariance(root, (step @ root)[:, 0].numpy())
     torch.testing.assert_close(root @ root.mT, (torch.eye(4) + features.mT @ features).inverse())
 
 
@@ -270,7 +271,7 @@ def test_eq_7_equals_a_plain_loop():
 @settings(max_examples=10)
 def test_a_continuous_actors_gradient_matches_finite_differences(preset, seed):
     def loss(weights):
-        return hmcn.actor_loss(parts.Stack(actors.sizes, weights, actors.actions), q_function, states)
+        return hmcn.actor_loss(nets.Stack(actors.sizes, weights, actors.actions), q_function, states)
 
     family = envs.Navigation()
     critic = hmcn.HMCN.untrained(family, preset, seed=seed)
@@ -288,8 +289,8 @@ def test_a_continuous_actors_gradient_matches_finite_differences(preset, seed):
 
 def test_continuous_imitation_climbs_to_the_top_of_q():
     peak = torch.tensor([0.3, -0.6, 2.0])
-    actors = parts.Stack.fresh([1, 8, 3], 1, Continuous(3), np.random.default_rng(0))
-    adam = parts.Adam([actors.weights], 0.5)
+    actors = nets.Stack.fresh([1, 8, 3], 1, Continuous(3), np.random.default_rng(0))
+    adam = nets.Adam([actors.weights], 0.5)
 
     def q_function(states, actions):
         return parts.Evaluation(-(actions - peak).square().sum(-1), states)
@@ -335,7 +336,7 @@ def test_stacked_actors_equal_actors_trained_apart(preset):
 
 @pytest.mark.parametrize("n_states", [1, 15, 16, 40])
 def test_stacked_actors_equal_their_modules_on_few_states_and_on_many(n_states):
-    actors = parts.Stack.fresh([3, 7, 5, 4], 2, Discrete(4), np.random.default_rng(0))
+    actors = nets.Stack.fresh([3, 7, 5, 4], 2, Discrete(4), np.random.default_rng(0))
     actors.weights.data *= 8
     states = torch.randn(2, n_states, 3)
     expected = torch.stack([actors.module(i)(states[i]) for i in range(2)])
@@ -343,11 +344,11 @@ def test_stacked_actors_equal_their_modules_on_few_states_and_on_many(n_states):
 
 
 @torch.no_grad()
-def test_the_judge_asks_the_critic_again_only_if_the_question_changed():
+def test_the_critic_is_asked_again_only_if_the_question_changed():
     critic = hmcn.HMCN.untrained(POLES)
     k = critic.new_context(2).embedding()
     q_function = Mock(wraps=partial(critic.evaluate, k))
-    judge = departures.Judge(q_function, critic.scales)
+    cached_critic = departures.CachedCritic(q_function, critic.scales)
     observations = np.zeros((2, 4), np.float32)
     actions = torch.eye(2)
     for change, candidates, calls in (
@@ -357,7 +358,7 @@ def test_the_judge_asks_the_critic_again_only_if_the_question_changed():
         (0, actions.flip(0), 3),
     ):
         observations[1] += change
-        q, _ = judge(observations, candidates)
+        q, _ = cached_critic(observations, candidates)
         assert q_function.call_count == calls
         assert q == pytest.approx(critic(torch.tensor(observations)[:, None], k, candidates)[:, 0].numpy())
 
@@ -383,7 +384,7 @@ def test_one_step_tasks_get_less_teaching_unless_it_is_set():
 def test_adam_equals_torchs():
     ours = torch.zeros(2, 5, requires_grad=True)
     theirs = torch.zeros(2, 5, requires_grad=True)
-    our_adam = parts.Adam([ours], 0.5)
+    our_adam = nets.Adam([ours], 0.5)
     their_adam = torch.optim.Adam([theirs], lr=0.1, betas=(0.5, 0.95))
     for gradient in torch.arange(40.0).sin().view(4, 2, 5) + 2:
         theirs.grad = gradient
@@ -396,7 +397,7 @@ def test_adam_equals_torchs():
 def test_orthogonalise_evens_out_singular_values(rows, columns):
     start = torch.arange(rows * columns).sin().view(rows, columns) + 1
     u, _, v = torch.linalg.svd(start, full_matrices=False)
-    values = torch.linalg.svdvals(parts.orthogonalise(u * torch.linspace(1, 10, len(v)) @ v))
+    values = torch.linalg.svdvals(nets.orthogonalise(u * torch.linspace(1, 10, len(v)) @ v))
     assert values.max() < 2 * values.min()
 
 
