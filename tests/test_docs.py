@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 import hmcn
+from hmcn import baselines, envs
 from hmcn.commands import animations, jobs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-TINY = dict(updates=2, maml_updates=1, test_tasks=3, adapt_steps=1, score_episodes=1)
+TINY = dict(updates=2, actors=4, maml_updates=1, test_tasks=3, adapt_steps=1, score_episodes=1)
 
 
 def blocks(page, language):
@@ -30,8 +31,9 @@ def tiny_budgets(monkeypatch):
 
     monkeypatch.setattr(hmcn.Settings, "of", classmethod(tiny))
     monkeypatch.setattr(jobs, "run_plan", lambda plan, seeds, workers, *store: run_plan(plan, 2, 1, *store))
+    monkeypatch.setattr(baselines.MAML, "batch_sizes", lambda learner, horizon: (5, 2))
     monkeypatch.setattr(animations, "steps_to_show", lambda episodes: [0, 1])
-    for family in hmcn.envs.CartPole, hmcn.envs.MountainCar:
+    for family in envs.CartPole, envs.MountainCar, envs.Navigation:
         monkeypatch.setattr(family, "horizon", 5)
 
 
