@@ -199,8 +199,8 @@ class CartPole(Family):
         self.length = length
         self.mass = mass
         self.reversed = reversed
+        self.settings = dict(updates=200 if reversed else 150)
         if not reversed:  # then one controller suits all, and it is quickly learned
-            self.settings = dict(updates=150)
             self.baseline_settings = dict(maml_updates=40)
         ends = [np.broadcast_to(bounds, 2) for bounds in (length, mass, 1)]
         self.check(np.stack(ends, axis=1))
