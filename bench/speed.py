@@ -1,6 +1,6 @@
 """Time this package and its peer on one core. It needs the `bench` extra, and Linux for peak memory.
 
-python bench/speed.py [peers] [sizes] [profile]      (default: all)
+python bench/speed.py [peers] [sizes] [stages] [profile]      (default: all)
 """
 
 import cProfile
@@ -22,7 +22,6 @@ from hmcn.commands.tables import table
 
 ONE_SEED = "experiments.py compare --seeds 1 --workers 1"
 SIZES = [
-    "hmcn.py --help",
     "hmcn.py --task bench/families.py:Pendulum --updates 200",
     "hmcn.py --task bench/families.py:gym_pendulum --updates 200",
     "hmcn.py --task bandit --arms 50",
@@ -87,7 +86,8 @@ def ppo(length: float, seed: int) -> tuple[float, int, float]:
 
 def peers() -> None:
     # The commands go first: a child's peak memory is never below its parent's size.
-    ours = {task: command(f"hmcn.py --task {task}") for task in envs.TASKS}
+    tasks = [*envs.TASKS, "cartpole --trials 3"]
+    ours = {task: command(f"hmcn.py --task {task}") for task in tasks}
     rows = []
     times = []
     for seed in 0, 1:
@@ -114,6 +114,17 @@ def sizes() -> None:
     print(table(["command", "seconds", "peak MB"], rows), "\n")
 
 
+def stages() -> None:
+    """Split a whole cartpole run into its stages."""
+    start_up, _, _ = command("hmcn.py --version")
+    family, _ = envs.named("cartpole")
+    critic = hmcn.meta_train(family)
+    began = time.perf_counter()
+    hmcn.adapt(critic, family.sample(100, 1))
+    stage_2 = time.perf_counter() - began
+    print(f"start-up {start_up:.1f} s, stage 1 {critic.train_seconds:.1f} s, stage 2 {stage_2:.1f} s\n")
+
+
 def profile() -> None:
     """Show where stage 1 spends its time on cartpole, and whether late updates cost more than early ones."""
     family, _ = envs.named("cartpole")
@@ -133,6 +144,6 @@ def profile() -> None:
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"  # numpy's too, in child processes
     hmcn.use_one_core()
-    sections = {section.__name__: section for section in (sizes, peers, profile)}
+    sections = {section.__name__: section for section in (sizes, peers, stages, profile)}
     for name in sys.argv[1:] or sections:
         sections[name]()
