@@ -145,6 +145,8 @@ class ActorCritic(parts.Learner):
         """AC has no stage 1."""
 
     def stage_2(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Snapshot]:
+        if settings.guided and new.horizon == 1:  # its critic often changes its mind, and the actor must too
+            settings = replace(settings, adapt_steps=min(4 * settings.adapt_steps, 10**4))
         critics = TaskCritics(self, new, settings, rng)
         actors = hmcn.Actors(self, new.n, critics.scales, settings, rng)
         player: hmcn.Player = actors

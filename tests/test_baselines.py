@@ -160,3 +160,12 @@ def test_the_paper_preset_overrides_what_a_family_asks_of_the_baselines():
     family.baseline_settings = dict(maml_kl=1e-4)
     assert [baselines.Settings.of(family, preset).maml_kl for preset in ("default", "paper")] == [1e-4, 0.01]
     assert baselines.Settings.of(family, "paper", maml_kl=0.5).maml_kl == 0.5
+
+
+def test_acs_actor_is_taught_as_long_on_a_bandit_as_elsewhere(monkeypatch):
+    """With the 16 steps that suit a frozen critic, it scored 0.69 on 50 arms, not 0.77."""
+    steps = []
+    monkeypatch.setattr(hmcn, "teach", lambda actors, *_, **__: steps.append(actors.settings.adapt_steps))
+    for family in envs.Bandit(2), Ticks():
+        hmcn.adapt(baselines.train("ac", family), family.sample(2), trials=1)
+    assert steps == [64, 64]
