@@ -60,7 +60,9 @@ class Run:
 
 def chunks(tasks: Tasks, floats_per_task: int) -> list[Array]:
     """Split the task numbers, so that memory stays flat and few environments are open at once."""
-    most = 32 if has_close(tasks) else 256
+    most = 256 if tasks.horizon == 1 else 128  # larger batches of states cost fresh memory pages
+    if has_close(tasks):
+        most = 32
     size = np.clip(CHUNK_FLOATS // floats_per_task, 3, most)  # so each chunk has two to swap k
     return np.array_split(np.arange(len(tasks)), math.ceil(len(tasks) / size))
 

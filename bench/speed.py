@@ -27,6 +27,7 @@ SIZES = [
     "hmcn.py --task bandit --arms 50",
     "hmcn.py --task bandit --test-tasks 10000",
     "hmcn.py --task bandit --trials 250",
+    "hmcn.py --task gridworld --test-tasks 1000",
     f"{ONE_SEED} --task bandit --test-tasks 10000 --algos maml",
     f"{ONE_SEED} --task cartpole-reversed --algos maml",
     f"{ONE_SEED} --task cartpole --algos ac",

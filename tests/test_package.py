@@ -83,5 +83,6 @@ def test_the_wheel_runs_beside_a_users_own_modules(site, tmp_path):
 def test_an_editable_install_uses_the_clone_itself(tmp_path):
     site = build("editable", tmp_path)
     assert not list(site.rglob("*.py"))
-    code = f"import site; site.addsitedir('site'); {IMPORTS}; print(envs.__file__)"
+    first = "import site, sys; others = sys.path; sys.path = []; site.addsitedir('site'); sys.path += others"
+    code = f"{first}; {IMPORTS}; print(envs.__file__)"  # it must come before any installed hmcn
     assert Path(python(tmp_path, "-c", code).strip()).samefile(ROOT / "envs.py")
