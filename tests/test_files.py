@@ -140,10 +140,13 @@ def test_a_loaded_critic_says_what_it_was_trained_on(command):
 
 def test_a_checkpoint_of_format_1_still_opens(command):
     shutil.copy(OLD / "critic.pt", "critic.pt")
-    printed = command("hmcn --task bandit --load critic.pt --test-tasks 1000 --json now")
+    printed = command("hmcn --task bandit --load critic.pt --json now")
     assert "a task that its file does not name (seed 0)" in printed
-    then = read(OLD / "result.json")["scores"][0][-1]  # of 50 tasks, so its standard error is about 0.03
-    assert read("now")["scores"][0][-1] == pytest.approx(then, abs=0.07)
+    tasks = envs.Bandit(4).sample(50, seed=1)  # those of the stored result
+    critic = hmcn.load("critic.pt")
+    scores = [hmcn.adapt(critic, tasks, seed=seed).scores[-1] for seed in range(10)]  # each varies by 0.02
+    assert read("now")["scores"][0][-1] == scores[0]
+    assert sum(scores) / 10 == pytest.approx(read(OLD / "result.json")["scores"][0][-1], abs=0.05)
 
 
 @pytest.mark.parametrize("file", [OLD / "result.json", ROOT / "results/report-paper/cartpole.json"])
