@@ -149,9 +149,7 @@ class ActorCritic(parts.Learner):
             settings = replace(settings, adapt_steps=min(4 * settings.adapt_steps, 10**4))
         critics = TaskCritics(self, new, settings, rng)
         actors = hmcn.Actors(self, new.n, critics.scales, settings, rng)
-        player: hmcn.Player = actors
-        if settings.guided:
-            player = departures.Explorer(self, new.n, critics.scales, settings, rng)
+        player = hmcn.choose_player(self, new.n, actors)
         seen = parts.Replay(new.n, settings.trials * new.horizon, self.n_observations)
         no_k = torch.empty(new.n, 1, 0)
         q_function = partial(critics.evaluate, no_k)

@@ -419,9 +419,7 @@ def train_new_actors(
     `adapt` runs this, and scores the actors that it yields. The numbers are the lines of Table 2.
     """
     actors = Actors(critic, new.n, critic.scales, settings, rng)  # 1: init the actor
-    player: Player = actors
-    if settings.guided:
-        player = departures.Explorer(critic, new.n, critic.scales, settings, rng)
+    player = choose_player(critic, new.n, actors)
     context = critic.new_context(new.n)
     units = departures.RewardUnits(critic)
     seen = parts.Replay(new.n, settings.trials * new.horizon, critic.n_observations)
@@ -446,6 +444,13 @@ def train_new_actors(
             teach(actors, partial(critic.evaluate, teaching_k), seen, critic.notes.states)
         if scored:
             yield Snapshot(actors.exported(), k[:, 0])
+
+
+def choose_player(learner: parts.Learner, n: int, actors: Actors) -> Player:
+    """Return who plays the trials of stage 2."""
+    if actors.settings.guided:
+        return departures.Explorer(learner, n, actors.scales, actors.settings, actors.rng)
+    return actors
 
 
 def trial_epsilon(trial: int, settings: Settings, over: int = 10) -> float:

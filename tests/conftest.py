@@ -1,12 +1,17 @@
-"""Commands that run in this process."""
+"""Commands that run in this process, and a MAML with small batches."""
 
 import shlex
 import sys
 
 import pytest
 
-from hmcn import experiments
+from hmcn import baselines, experiments
 from hmcn.commands import single
+
+
+@pytest.fixture
+def small_maml(monkeypatch):
+    monkeypatch.setattr(baselines.MAML, "batch_sizes", lambda self, horizon: (5, 2))
 
 
 @pytest.fixture

@@ -15,11 +15,6 @@ ALL = pytest.mark.parametrize("algorithm", baselines.ALGORITHMS)
 PRESETS = pytest.mark.parametrize("preset", ["default", "paper"])
 
 
-@pytest.fixture
-def small_maml(monkeypatch):
-    monkeypatch.setattr(baselines.MAML, "batch_sizes", lambda self, horizon: (5, 2))
-
-
 @ALL
 @PRESETS
 @pytest.mark.parametrize("task", ["bandit", "cartpole-reversed", "navigation"])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import hmcn
-from hmcn import baselines, envs
+from hmcn import envs
 from hmcn.commands import animations, jobs
 
 ROOT = Path(__file__).parents[1]
@@ -20,7 +20,7 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def tiny_budgets(monkeypatch):
+def tiny_budgets(monkeypatch, small_maml):
     """Cut the training, the seeds and the frames of whatever the docs ask for."""
     settings_of = hmcn.Settings.of.__func__
     run_plan = jobs.run_plan
@@ -31,7 +31,6 @@ def tiny_budgets(monkeypatch):
 
     monkeypatch.setattr(hmcn.Settings, "of", classmethod(tiny))
     monkeypatch.setattr(jobs, "run_plan", lambda plan, seeds, workers, *store: run_plan(plan, 2, 1, *store))
-    monkeypatch.setattr(baselines.MAML, "batch_sizes", lambda learner, horizon: (5, 2))
     monkeypatch.setattr(animations, "steps_to_show", lambda episodes: [0, 1])
     for family in envs.CartPole, envs.MountainCar, envs.Navigation:
         monkeypatch.setattr(family, "horizon", 5)
