@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+ROUNDING = 1e-14  # the relative error that a sum of some hundred floats may carry
+
 
 class TTest(NamedTuple):
     statistic: float
@@ -23,20 +25,25 @@ def welch_ttest(a: ArrayLike, b: ArrayLike, alternative: str = "two-sided") -> T
     """Test whether two means differ, without assuming equal variances.
 
     `alternative` is "two-sided", "greater" (a's mean is above b's) or "less", as in SciPy.
-    Two constant samples show no spread to judge a difference by, so nothing is rejected:
-    the result is statistic 0, the pooled degrees of freedom and p = 1, equal or not.
+    Two constant samples have the pooled degrees of freedom. If they differ, the statistic is
+    infinite, as in SciPy. If they are equal but for rounding, it is 0, and p = 1 on either side.
     """
     if alternative not in ("two-sided", "greater", "less"):
         raise ValueError(f"alternative must be two-sided, greater or less, not {alternative!r}")
     mean_a, error_a, df_a = summarise(a)
     mean_b, error_b, df_b = summarise(b)
     error = math.hypot(error_a, error_b)
+    difference = mean_a - mean_b
+    df = float(df_a + df_b)
+    if max(error, abs(difference)) <= ROUNDING * abs(mean_a):
+        return TTest(0.0, df, 1.0)
     if error == 0:
-        return TTest(0.0, float(df_a + df_b), 1.0)
-    t = (mean_a - mean_b) / error
-    weight_a = (error_a / error) ** 4
-    weight_b = (error_b / error) ** 4
-    df = 1 / (weight_a / df_a + weight_b / df_b)  # Welch-Satterthwaite
+        t = math.copysign(math.inf, difference)
+    else:
+        t = difference / error
+        weight_a = (error_a / error) ** 4
+        weight_b = (error_b / error) ** 4
+        df = 1 / (weight_a / df_a + weight_b / df_b)  # Welch-Satterthwaite
     if alternative == "greater":
         return TTest(t, df, t_tail(t, df))
     if alternative == "less":

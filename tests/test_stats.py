@@ -46,10 +46,18 @@ def test_units_do_not_matter(scale):
     assert stats.welch_ttest(a * scale, b * scale) == pytest.approx(stats.welch_ttest(a, b))
 
 
-@seeded
-@given(sides, st.sampled_from([0.04, 200]))
-def test_two_constant_samples_never_reject(alternative, other):
-    assert stats.welch_ttest([0.04] * 10, [other] * 30, alternative) == (0, 38, 1)
+@pytest.mark.parametrize("alternative", ["two-sided", "greater", "less"])
+@pytest.mark.parametrize("other", [[0.3] * 30, [0.1 + 0.2] * 30, [0.3, 0.1 + 0.2] * 15])
+def test_equal_constants_never_reject_whatever_the_rounding(alternative, other):
+    assert stats.welch_ttest([0.3] * 10, other, alternative) == (0, 38, 1)
+
+
+@pytest.mark.parametrize(
+    ("alternative", "above", "below"), [("two-sided", 0, 0), ("greater", 0, 1), ("less", 1, 0)]
+)
+def test_different_constants_reject(alternative, above, below):
+    assert stats.welch_ttest([1] * 5, [0] * 5, alternative) == (math.inf, 8, above)
+    assert stats.welch_ttest([0] * 5, [1e-200] * 5, alternative) == (-math.inf, 8, below)
 
 
 def test_one_constant_sample_is_a_one_sample_test():
