@@ -29,6 +29,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -58,6 +59,7 @@ class Family:
     paper_settings: dict[str, Any] = {}  # further ones under the preset "paper"
     baseline_settings: dict[str, Any] = {}  # overrides of what only baselines.Settings has
     params: Array = np.empty(0)  # [tasks, ...], hidden from learners
+    columns: tuple[str, ...] = ()  # the names of a task's parameters, if it is a row of them
 
     def draw(self, n: int, rng: Generator) -> Array:
         """The parameters of n random tasks."""
@@ -71,6 +73,10 @@ class Family:
 
     def check(self, params: Array) -> None:
         """Raise ValueError unless each row of `params` is a task of this family."""
+
+    def labels(self) -> dict[str, Array]:
+        """By name, the parameters that differ between these tasks."""
+        return {name: values for name, values in zip(self.columns, self.params.T) if np.ptp(values)}
 
     def given(self: F, params: ArrayLike) -> F:
         """The tasks with exactly these parameters, one row each."""
@@ -107,25 +113,8 @@ def uniform(bounds: Range, n: int, rng: Generator) -> Array:
 
 
 def require(holds: Any, rule: str) -> None:
-    if not np.all(holds):
+    if not np.asarray(holds).all():
         raise ValueError(rule)
-
-
-def varying(names: list[str], params: Array) -> dict[str, Array]:
-    """By name, the columns of `params` that differ between tasks."""
-    columns = zip(names, params.T)
-    return {name: column for name, column in columns if np.ptp(column) > 0}
-
-
-def walk_scene(goal: Array, path: Array, low: float, high: float) -> Scene:
-    """A square from `low` to `high`, the goal, the path [steps, 2] and the walker at its end."""
-    xs, ys = path.T
-    return [
-        ([low, high, high, low, low], [low, low, high, high, low], "k:"),
-        (goal[:1], goal[1:], "g*"),
-        (xs, ys, "C0-"),
-        (xs[-1:], ys[-1:], "C0o"),
-    ]
 
 
 class Bandit(Family):
@@ -174,8 +163,7 @@ class Bandit(Family):
         return self.params.max(axis=1)
 
     def labels(self) -> dict[str, Array]:
-        best_arm = self.params.argmax(axis=1, keepdims=True)
-        return varying(["best arm"], best_arm)
+        return {"best arm": self.params.argmax(axis=1)}
 
 
 class CartPole(Family):
@@ -192,6 +180,7 @@ class CartPole(Family):
 
     n_actions = 2
     horizon = 200
+    columns = "length", "mass", "motor"
     paper_settings = dict(life=20)
 
     def __init__(self, length: Range = 0.5, mass: Range = 0.1, reversed: float = 0.0) -> None:
@@ -238,9 +227,6 @@ class CartPole(Family):
         fell = abs(state[:, 2]) > math.radians(12)
         return state, np.ones(len(task)), off_track | fell, False
 
-    def labels(self) -> dict[str, Array]:
-        return varying(["length", "mass", "motor"], self.params)
-
     def scene(self, task: int, observations: Array, step: int) -> Scene:
         """The track, the pole and the cart."""
         x, _, angle, _ = observations[step]
@@ -267,6 +253,7 @@ class MountainCar(Family):
 
     n_actions = 2
     horizon = 600
+    columns = ("goal height",)
     termination = "goal reached"
     settings = dict(updates=500)
     paper_settings = dict(train_tasks=1000, life=600)
@@ -306,9 +293,6 @@ class MountainCar(Family):
         height = self.params[task, 0]
         return np.arcsin((height - 0.55) / 0.45) / 3
 
-    def labels(self) -> dict[str, Array]:
-        return varying(["goal height"], self.params)
-
     def scene(self, task: int, observations: Array, step: int) -> Scene:
         """The hills, the goal and the car."""
         xs = np.linspace(-1.2, 0.6, 100)
@@ -321,7 +305,33 @@ class MountainCar(Family):
         ]
 
 
-class Gridworld(Family):
+class Walk(Family):
+    """A walk in the plane, from (0, 0) to a hidden goal."""
+
+    columns = "goal x", "goal y"
+    square: tuple[float, float]  # the ends of each axis in a scene
+
+    def check(self, params: Array) -> None:
+        require(params.shape[1:] == (2,), "a task is a row of the goal's (x, y)")
+        require(np.isfinite(params), "the goal's x and y must be finite")
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return np.zeros((len(task), 2))
+
+    def scene(self, task: int, observations: Array, step: int) -> Scene:
+        """The square, the goal, the path so far and the walker at its end."""
+        low, high = self.square
+        goal_x, goal_y = self.params[task]
+        xs, ys = observations[: step + 1].T
+        return [
+            ([low, high, high, low, low], [low, low, high, high, low], "k:"),
+            ([goal_x], [goal_y], "g*"),
+            (xs, ys, "C0-"),
+            (xs[-1:], ys[-1:], "C0o"),
+        ]
+
+
+class Gridworld(Walk):
     """A 5 x 5 grid with a hidden goal (Zintgraf et al. 2020).
 
     Task:        the goal (x, y), drawn from the 21 cells outside the 2 x 2 block at the start
@@ -335,6 +345,7 @@ class Gridworld(Family):
     n_actions = 5
     horizon = 15
     size = 5
+    square = -0.5, size - 0.5
     moves = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
 
     def draw(self, n: int, rng: Generator) -> Array:
@@ -343,12 +354,9 @@ class Gridworld(Family):
         return rng.choice(goals, n)
 
     def check(self, params: Array) -> None:
-        require(params.shape[1:] == (2,), "a task is a row of the goal's (x, y)")
+        super().check(params)
         on_grid = np.isin(params, range(self.size))
         require(on_grid, f"the goal's x and y must be whole numbers from 0 to {self.size - 1}")
-
-    def reset(self, task: Array, rng: Generator) -> Array:
-        return np.zeros((len(task), 2))
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
         state = state + self.moves[action]  # [rows, 2]
@@ -363,15 +371,8 @@ class Gridworld(Family):
         misses = (distance - 1).clip(0, self.horizon)
         return (self.horizon - misses) - 0.1 * misses
 
-    def labels(self) -> dict[str, Array]:
-        return varying(["goal x", "goal y"], self.params)
 
-    def scene(self, task: int, observations: Array, step: int) -> Scene:
-        path = observations[: step + 1]
-        return walk_scene(self.params[task], path, -0.5, self.size - 0.5)
-
-
-class Navigation(Family):
+class Navigation(Walk):
     """A point that moves freely in the plane to a hidden goal (Finn et al. 2017).
 
     Task:        the goal (x, y), uniform in [-0.5, 0.5] on each axis
@@ -384,17 +385,11 @@ class Navigation(Family):
 
     action_size = 2
     horizon = 100
+    square = -0.5, 0.5
     termination = "goal reached"
 
     def draw(self, n: int, rng: Generator) -> Array:
-        return rng.uniform(-0.5, 0.5, (n, 2))
-
-    def check(self, params: Array) -> None:
-        require(params.shape[1:] == (2,), "a task is a row of the goal's (x, y)")
-        require(np.isfinite(params), "the goal's x and y must be finite")
-
-    def reset(self, task: Array, rng: Generator) -> Array:
-        return np.zeros((len(task), 2))
+        return rng.uniform(*self.square, (n, 2))
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
         state = state + 0.1 * action.clip(-1, 1)  # [rows, 2]
@@ -409,13 +404,6 @@ class Navigation(Family):
         distances = np.linalg.norm(gaps.clip(min=0), axis=1)
         return -distances.sum(axis=1)
 
-    def labels(self) -> dict[str, Array]:
-        return varying(["goal x", "goal y"], self.params)
-
-    def scene(self, task: int, observations: Array, step: int) -> Scene:
-        path = observations[: step + 1]
-        return walk_scene(self.params[task], path, -0.5, 0.5)
-
 
 class Gym(Family):
     """Gymnasium environments, stepped one by one.
@@ -423,13 +411,14 @@ class Gym(Family):
     Task:        a seed. `make(numpy.random.default_rng(seed))` builds a new environment for it
     Observation: flattened, as by `gymnasium.spaces.flatten`
     Action:      a Discrete, counted from 0, or a bounded Box, flattened: -1 and 1 stand for
-                 the task's own bounds
+                 the task's own bounds. In a Box of integers, each value has an equal share
     End:         as the environment says, and after `horizon` steps at the latest. By default
                  that is the longest time limit of a few tasks, and a longer one is refused
 
     Each running episode has an environment of its own, which then serves its task's next
     episode. `close()` closes them all, and the next `reset` builds new ones.
     A row of the state is the episode's number, followed by its observation.
+    `observation` and `action` offer the two mappings, for a loop of your own.
     """
 
     def __init__(self, make: Callable[[Generator], Any], horizon: int | None = None) -> None:
@@ -442,6 +431,7 @@ class Gym(Family):
         self.make = make
         self.horizon_given = horizon is not None
         self.pool = Pool()
+        self.bounds_seen: set[bytes] = set()  # up to two; the family shares this with its sets of tasks
 
         with closing(self):
             probes = [self.build(seed) for seed in PROBES]
@@ -453,25 +443,43 @@ class Gym(Family):
             for probe in probes:
                 self.check_fit(probe)
 
-        self.n_observations = spaces.flatdim(self.observation_space)
-        self.read: Callable[[Any], Any]  # copies an observation, whose buffer may be used again
-        if isinstance(self.observation_space, spaces.Box):
-            self.read = partial(np.array, dtype=self.observation_space.dtype)
-        elif isinstance(self.observation_space, spaces.Discrete):
-            self.read = int
-        else:
-            self.read = partial(spaces.flatten, self.observation_space)
-        if isinstance(self.action_space, spaces.Discrete):
-            self.n_actions = int(self.action_space.n)
-            action = np.zeros(1, int)
-        else:
-            self.action_size = spaces.flatdim(self.action_space)
-            action = np.zeros((1, self.action_size))
+            self.n_observations = spaces.flatdim(self.observation_space)
+            # This copies an observation, whose buffer may be used again.
+            self.read: Callable[[Any], Any] = partial(spaces.flatten, self.observation_space)
+            if isinstance(self.observation_space, spaces.Box):
+                self.read = partial(np.array, dtype=self.observation_space.dtype)
+            elif isinstance(self.observation_space, spaces.Discrete):
+                self.read = int
+            action = task = np.zeros(1, int)
+            if isinstance(self.action_space, spaces.Discrete):
+                self.n_actions = int(self.action_space.n)
+            else:
+                self.action_size = spaces.flatdim(self.action_space)
+                action = np.zeros((1, self.action_size))
 
-        with closing(self.given([0])) as tasks:  # one step shows a wrong interface before training
-            task = np.zeros(1, int)
+            # One step shows a wrong interface before training.
+            self.pool.idle[0].append(probes[0])
             rng = np.random.default_rng(0)
-            tasks.step(task, tasks.reset(task, rng), action, rng)
+            self.step(task, self.reset(task, rng), action, rng)
+
+    def observation(self, observation: Any) -> Array:
+        """One observation of an environment as a learner sees it: floats [S]."""
+        return self.state_of([0], [self.read(observation)])[0, 1:]
+
+    def action(self, action: Any, env: Any = None) -> Any:
+        """One action of a learner as `env.step` takes it. It may be a number, an array or a tensor.
+
+        Pass `env` if the bounds of a Box differ between tasks.
+        """
+        require(env is not None or len(self.bounds_seen) < 2, "the tasks' action bounds differ: pass env")
+        row = np.ravel(action.tolist() if hasattr(action, "tolist") else action)
+        if hasattr(self, "n_actions"):
+            legal = len(row) == 1 and row[0] in range(self.n_actions)
+            require(legal, f"an action must be a whole number from 0 to {self.n_actions - 1}, not {action}")
+        else:
+            legal = len(row) == self.action_size and all(np.isfinite(row))
+            require(legal, f"an action must be {self.action_size} finite numbers, not {action}")
+        return self.moves([bounds_of(self if env is None else env)], row)[0]
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.integers(2**63, size=n)
@@ -482,18 +490,17 @@ class Gym(Family):
 
     def reset(self, task: Array, rng: Generator) -> Array:
         pool = self.pool
-        numbers = pool.started + np.arange(len(task))
-        pool.started += len(task)
+        numbers = [next(pool.numbers) for _ in task]
         observations = []
-        for number, index in zip(numbers.tolist(), task.tolist()):
+        for number, index in zip(numbers, task):
             if pool.idle[index]:
                 worker = pool.idle[index].pop()
             else:
                 worker = self.build(self.params[index])
                 self.check_fit(worker)
             start = worker.env.reset(seed=int(rng.integers(2**31)))
-            if not isinstance(start, tuple) or len(start) != 2:
-                raise ValueError("the environment's reset must return (observation, info)")
+            is_pair = isinstance(start, tuple) and len(start) == 2
+            require(is_pair, "the environment's reset must return (observation, info)")
             observations.append(self.read(start[0]))
             worker.steps_left = min(worker.limit, self.horizon)
             pool.running[number] = worker
@@ -508,8 +515,9 @@ class Gym(Family):
             workers = [pool.running[number] for number in numbers]
         except KeyError:
             raise ValueError("an episode that has ended or was closed cannot take a step") from None
+        moves = self.moves([worker.bounds for worker in workers], action)
         try:
-            for worker, move in zip(workers, self.moves(workers, action)):
+            for worker, move in zip(workers, moves):
                 observation, reward, terminated, truncated, _ = worker.env.step(move)
                 worker.steps_left -= 1
                 if not isinstance(reward, (float, int)):
@@ -521,22 +529,20 @@ class Gym(Family):
                 rule = "the environment's step must return five values, with terminated and truncated apart"
                 raise ValueError(rule) from error
             raise
-        table = np.array(outcomes, float).reshape(-1, 3)
-        reward = table[:, 0]
-        terminated = table[:, 1] > 0
-        truncated = table[:, 2] > 0
+        table = np.array(outcomes, float).reshape(-1, 3).T
+        terminated = table[1] > 0
+        truncated = table[2] > 0
         for row in np.flatnonzero(terminated | truncated):
             pool.idle[task[row]].append(pool.running.pop(numbers[row]))
-        return self.state_of(state[:, 0], observations), reward, terminated, truncated
+        return self.state_of(state[:, 0], observations), table[0], terminated, truncated
 
     def observe(self, state: Array) -> Array:
         return state[:, 1:]
 
     def close(self) -> None:
         """Close every environment of these tasks, which ends their running episodes."""
-        closers = self.pool.closers
-        self.pool = Pool()
-        closers.close()
+        with self.pool.closers:
+            self.pool = Pool()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle, and so each set of tasks, starts without environments."""
@@ -555,11 +561,7 @@ class Gym(Family):
             raise ValueError("make returned a shared environment: each call must build a new one")
         self.pool.built.add(id(env.unwrapped))
         check_env(env)
-        space = env.action_space
-        if isinstance(space, gymnasium.spaces.Box):
-            bounds = np.array([space.low, space.high], float)
-            return Worker(env, time_limit(env), bounds.reshape(2, -1))
-        return Worker(env, time_limit(env))
+        return Worker(env, time_limit(env), bounds_of(env))
 
     def check_fit(self, worker: Worker) -> None:
         """Raise ValueError unless this environment has the family's spaces and fits its horizon."""
@@ -571,23 +573,26 @@ class Gym(Family):
         if worker.limit > self.horizon and not self.horizon_given:
             cause = f"a task's time limit is {worker.limit}, above the {self.horizon} of the first few"
             raise ValueError(f"{cause}: pass Gym(make, horizon=...) with the longest")
+        if len(self.bounds_seen) < 2:
+            self.bounds_seen.add(worker.bounds.tobytes())
 
-    def moves(self, workers: list[Worker], action: Array) -> list[Any]:
-        """Each row's action as its environment takes it."""
+    def moves(self, bounds: list[Array], action: Array) -> list[Any]:
+        """Each row's action as its environment takes it, given each row's `bounds_of`."""
         space = self.action_space
         if hasattr(self, "n_actions"):
-            return (action + int(space.start)).tolist()
-        bounds = np.array([worker.bounds for worker in workers])
-        low, high = bounds.reshape(-1, 2, self.action_size).swapaxes(0, 1)  # each [rows, action_size]
+            return (action.astype(int) + int(space.start)).tolist()
+        low, high = (
+            np.array(bounds).reshape(-1, 2, self.action_size).swapaxes(0, 1)
+        )  # each [rows, action_size]
         share = (action.astype(float) + 1) / 2
         moves = (1 - share) * low + share * high
-        if space.dtype.kind != "f":
-            moves = moves.round()
+        if space.dtype.kind != "f":  # each whole number gets an equal share of [-1, 1]
+            moves = np.floor(moves + share)
         moves = moves.clip(low, high).astype(space.dtype)
         moves = moves.reshape(-1, *space.shape)
         return [moves[row, ...] for row in range(len(moves))]  # arrays, even of shape ()
 
-    def state_of(self, numbers: Array, observations: list[Any]) -> Array:
+    def state_of(self, numbers: Array | list[int], observations: list[Any]) -> Array:
         """[rows, 1 + S], from the episodes' numbers and what `read` made of their observations."""
         rows = len(numbers)
         state = np.zeros((rows, 1 + self.n_observations))
@@ -607,7 +612,7 @@ class Worker:
 
     env: Any
     limit: float  # its own time limit, or infinity
-    bounds: Array | None = None  # low and high of a Box action, [2, action_size]
+    bounds: Array
     steps_left: float = 0
 
 
@@ -617,7 +622,7 @@ class Pool:
     def __init__(self) -> None:
         self.running: dict[int, Worker] = {}  # by episode number
         self.idle: dict[int, list[Worker]] = defaultdict(list)  # by task
-        self.started = 0  # episodes so far
+        self.numbers = count()  # of the episodes
         self.built: set[int] = set()  # the id of each innermost environment
         self.closers = ExitStack()  # closes them all, even if one fails
 
@@ -629,6 +634,11 @@ def layers(env: Any) -> list[Any]:
     if isinstance(env, Wrapper):
         return [env, *layers(env.env)]
     return [env]
+
+
+def bounds_of(env: Any) -> Array:
+    """The low and the high of an environment's Box actions. Discrete ones have none."""
+    return np.array([getattr(env.action_space, end, 0) for end in ("low", "high")], float)
 
 
 def time_limit(env: Any) -> float:
@@ -645,10 +655,15 @@ def check_env(env: Any) -> None:
     actions = env.action_space
     if not isinstance(actions, spaces.Discrete | spaces.Box):
         raise ValueError(f"actions must be a Discrete or a Box, not a {type(actions).__name__}")
-    if isinstance(actions, spaces.Box) and not actions.is_bounded():
-        raise ValueError("the action Box is unbounded: -1 and 1 need finite bounds to stand for")
-    if not env.observation_space.is_np_flattenable:
-        raise ValueError(f"observations must have a fixed size, unlike {layout(env.observation_space)}")
+    if not np.isfinite(bounds_of(env)).all():
+        owners = [type(layer).__name__ for layer in layers(env) if layer.action_space is actions]
+        raise ValueError(f"the action Box of {owners[-1]} is unbounded: remove that wrapper, or set bounds")
+    try:
+        spaces.flatdim(env.observation_space)
+    except (NotImplementedError, ValueError) as error:
+        rule = f"observations must be numbers of a fixed size, unlike {layout(env.observation_space)}"
+        remedy = "leave out the rest, such as a mission's text, with gymnasium.wrappers.FilterObservation"
+        raise ValueError(f"{rule}: {remedy}") from error
     for layer in layers(env):
         kinds = [type(value).__name__ for value in vars(layer).values()]
         if "RunningMeanStd" in kinds and getattr(layer, "update_running_mean", True):
@@ -677,7 +692,15 @@ def one_number(reward: Any) -> float:
     return array.item()
 
 
-TASKS = ("bandit", "cartpole", "cartpole-mass", "cartpole-reversed", "mountaincar", "gridworld", "navigation")
+TASKS: dict[str, Callable[..., Family]] = {
+    "bandit": Bandit,
+    "cartpole": partial(CartPole, length=(1, 8)),
+    "cartpole-mass": partial(CartPole, mass=(1, 3)),
+    "cartpole-reversed": partial(CartPole, length=(0.5, 2), reversed=0.5),
+    "mountaincar": MountainCar,
+    "gridworld": Gridworld,
+    "navigation": Navigation,
+}
 
 
 def named(task: str, arms: int | None = None, test_height: float | None = None) -> tuple[Family, Family]:
@@ -685,16 +708,9 @@ def named(task: str, arms: int | None = None, test_height: float | None = None) 
     require(task in TASKS, f"unknown task {task!r}: choose from {', '.join(TASKS)}")
     require(arms is None or task == "bandit", "--arms applies only to --task bandit")
     require(test_height is None or task == "mountaincar", "--test-height applies only to --task mountaincar")
+    family = TASKS[task]() if arms is None else Bandit(arms)
     if task == "mountaincar":
-        return MountainCar(), MountainCar(0.5 if test_height is None else test_height)
-    family = {
-        "bandit": Bandit() if arms is None else Bandit(arms),
-        "cartpole": CartPole(length=(1, 8)),
-        "cartpole-mass": CartPole(mass=(1, 3)),
-        "cartpole-reversed": CartPole(length=(0.5, 2), reversed=0.5),
-        "gridworld": Gridworld(),
-        "navigation": Navigation(),
-    }[task]
+        return family, MountainCar(0.5 if test_height is None else test_height)
     return family, family
 
 

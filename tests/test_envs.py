@@ -372,6 +372,8 @@ class TestGym:
         state, *_ = tasks.step(task, tasks.reset(task, rng), 0 * task, rng)
         expected = [spaces.flatten(space(), toy.shown) for toy in Toy.built[-4:]]
         assert np.array_equal(tasks.observe(state), expected)
+        seen = tasks.observation(Toy.built[-1].shown)
+        assert np.array_equal(seen, expected[-1]) and seen.dtype == float
 
     def test_a_reused_buffer_corrupts_nothing(self):
         buffer = np.zeros(1, np.float32)
@@ -411,7 +413,32 @@ class TestGym:
                 ends = zip(box.low.flat, box.high.flat)
                 expected = [np.interp(value, [-1, 1], pair) for pair in ends]
                 assert box.contains(toy.action) and toy.action.dtype == dtype
-                assert toy.action.ravel() == pytest.approx(expected, abs=0.501 if dtype is np.int16 else 1e-4)
+                assert toy.action.ravel() == pytest.approx(expected, abs=1 if dtype is np.int16 else 1e-4)
+                own = tasks.action(np.full(shape, value, np.float32), toy)
+                assert np.array_equal(own, toy.action) and box.contains(own)
+        with pytest.raises(ValueError, match="pass env"):
+            tasks.action(np.zeros(shape))
+
+    def test_each_value_of_an_integer_box_has_an_equal_share(self):
+        tasks = envs.Gym(lambda rng: Toy(actions=spaces.Box(-1, 1, (1,), np.int8)), 1).sample(30)
+        play(tasks, lambda task, state: np.linspace(-1, 1, 30)[:, None])
+        assert [toy.action[0] for toy in Toy.built[-30:]] == [-1] * 10 + [0] * 10 + [1] * 10
+
+    def test_one_action_may_be_a_number_an_array_or_a_tensor(self):
+        torch = pytest.importorskip("torch")
+        wide = envs.Gym(lambda rng: Toy(actions=spaces.Box(-128, 127, (2, 1), np.int8)), 1)
+        assert wide.action(torch.tensor([-1.0, 1.0], requires_grad=True)).tolist() == [[-128], [127]]
+        discrete = envs.Gym(lambda rng: Toy(actions=spaces.Discrete(3, start=-1)), 1)
+        assert [discrete.action(each) for each in (0, np.array([1]), torch.tensor(2))] == [-1, 0, 1]
+        for family, action in (
+            (discrete, 3),
+            (discrete, 0.5),
+            (discrete, [0, 1]),
+            (wide, [0, np.nan]),
+            (wide, 0),
+        ):
+            with pytest.raises(ValueError, match="an action must be"):
+                family.action(action)
 
     def test_discrete_actions_count_from_the_spaces_start(self):
         tasks = envs.Gym(lambda rng: Toy(actions=spaces.Discrete(3, start=-1)), horizon=1).sample(3)
@@ -439,7 +466,7 @@ class TestGym:
     def test_environments_are_reused_within_a_task_and_fresh_after_close(self):
         family = envs.Gym(lambda rng: Toy(), horizon=1)
         probes = len(Toy.built)
-        assert probes < 10 and all(toy.closed for toy in Toy.built)
+        assert probes < 9 and all(toy.closed for toy in Toy.built)
         tasks = family.sample(3)
         for _ in range(2):  # a toy pays the number of episodes that it has begun
             assert play(tasks, task=[0, 0, 1])[0].tolist() == [1, 1, 1]
@@ -507,6 +534,8 @@ class TestGym:
                 "same action",
             ),
             (lambda: envs.Gym(lambda rng: Toy(actions=spaces.Box(0, np.inf)), 3), "unbounded"),
+            (lambda: envs.Gym(lambda rng: limited(gym.wrappers.ClipAction(pendulum(rng)))), "ClipAction"),
+            (lambda: envs.Gym(lambda rng: Toy(spaces.Dict(mission=spaces.Space())), 3), "FilterObservation"),
             (lambda: envs.Gym(lambda rng: Toy(actions=spaces.MultiBinary(2)), 3), "Discrete or a Box"),
             (lambda: envs.Gym(lambda rng: Toy(spaces.Sequence(spaces.Discrete(2))), 3), "fixed size"),
         ],
