@@ -7,17 +7,16 @@ print(experiments.table(result))
 experiments.figure(result).savefig("curves.png")
 """
 
-from __future__ import annotations
-
 import signal
 
 if __name__ == "__main__":  # no traceback for a Ctrl-C while torch loads
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from hmcn.commands import jobs, plots, subcommands, tables, tasks
+from hmcn.commands import baselines, imports, jobs, plots, subcommands, tables, tasks
 
 
 def compare(
@@ -34,28 +33,27 @@ def compare(
     `test_family`, by default the same family. `settings` are a `preset` and fields of
     `baselines.Settings`. The seeds are `seed`, by default 0, and those that follow it.
 
-    The number of `workers` changes no score. With more than one, a script must call this under
-    `if __name__ == "__main__":`. A family that other processes cannot import, such as a class
-    defined in a notebook, runs in this process instead, with a warning.
+    The number of `workers` changes no score. They need the families as strings, which each loads for
+    itself, and a script must then call this under `if __name__ == "__main__":`. An object may depend on
+    anything in this process, so it runs here, with a warning. A file is read afresh in each call.
     """
+    known = list(baselines.ALGORITHMS)
+    if not algorithms or not set(algorithms) <= set(known):
+        raise ValueError(f"algorithms must be a list of some of {known}, not {algorithms!r}")
     task = tasks.Task(family, test_family)
-    return jobs.compare(task, algorithms, seeds, workers, settings)
+    if workers > 1 and len(task.names()) < 2:
+        warnings.warn("a family object runs in one process; for more, give 'FILE.py:NAME'", stacklevel=2)
+        workers = 1
+    entries = {name: jobs.Job(name, task, settings) for name in algorithms}
+    try:
+        return jobs.run_entries(entries, seeds, workers)
+    finally:
+        imports.use()  # the caller gets its own modules back
 
 
-def table(result: dict[str, Any]) -> str:
-    """Return the Markdown text that the command prints: scores with intervals, and Welch tests."""
-    return tables.comparison(result)
-
-
-def figure(result: dict[str, Any]) -> Any:
-    """Return the matplotlib Figure that `--plot` draws. Its `savefig` method writes it to a file."""
-    return plots.overview(result)
-
-
-def main() -> None:
-    """Run the command that `sys.argv` names."""
-    subcommands.main()
-
+table = tables.comparison  # the Markdown text that the command prints
+figure = plots.overview  # the matplotlib Figure that `--plot` draws, which a notebook shows
+main = subcommands.main
 
 if __name__ == "__main__":
     main()

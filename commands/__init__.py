@@ -5,6 +5,7 @@ subcommands  `python experiments.py`: compare, ablate, paper, plot, embeddings a
 flags        the flags that both share
 terminal     errors as one line, and the progress line
 tasks        from `--task` to families
+imports      importing users' files
 jobs         running algorithms and seeds, in parallel
 results      what a result file holds
 tables       results as text

@@ -1,19 +1,18 @@
 """One new task before and after adaptation, as the bytes of a GIF."""
 
-from __future__ import annotations
-
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 import hmcn
 import hmcn_scoring
+from hmcn_rollouts import floats
 
 from .plots import new_figure
+from .tasks import is_bandit
 
 
 class Episode(NamedTuple):
@@ -25,15 +24,11 @@ class Episode(NamedTuple):
 def watch(name: str, critic: Any, task: Any) -> bytes:
     """Animate a single `task` in the best way that its family allows."""
     heading = f"One new task of {name}"
-    has_scene = getattr(task, "scene", None) is not None
-    discrete = getattr(task, "n_actions", None) is not None
-    if not has_scene and discrete and task.horizon == 1:
-        return policy_bars(heading, critic, task)
-    before = play(critic, task, 0)
-    after = play(critic, task, critic.settings.trials)
-    episodes = [before, after]
-    if has_scene:
+    episodes = [play(critic, task, trials) for trials in (0, critic.settings.trials)]
+    if getattr(task, "scene", None):
         return scenes(heading, task, episodes)
+    if is_bandit(task):
+        return policy_bars(heading, critic, task, episodes[0].observations[0])
     return time_series(heading, episodes)
 
 
@@ -56,14 +51,9 @@ def steps_to_show(episodes: list[Episode]) -> list[int]:
     return list(range(0, last, 1 + last // 150)) + [last] * 5
 
 
-def speed_for(frames: list[int]) -> int:
-    """Choose the frames per second, so that a short episode does not flash by."""
-    return int(np.clip(len(frames) // 4, 3, 25))
-
-
 def scenes(heading: str, task: Any, episodes: list[Episode]) -> bytes:
     """Show the episodes side by side, as the family's `scene` draws them."""
-    figure = new_figure(heading, len(episodes), 3.4)
+    figure = new_figure(heading, len(episodes))
     frames = steps_to_show(episodes)
 
     def draw(step: int) -> None:
@@ -83,12 +73,12 @@ def scenes(heading: str, task: Any, episodes: list[Episode]) -> bytes:
     for step in frames:
         draw(step)
     before.set(xlim=before.get_xlim(), ylim=before.get_ylim())
-    return animate(figure, draw, frames, speed_for(frames))
+    return animate(figure, draw, frames)
 
 
 def time_series(heading: str, episodes: list[Episode]) -> bytes:
     """Show each episode's observations, and the returns so far, under a moving cursor."""
-    figure = new_figure(heading, len(episodes) + 1, 3)
+    figure = new_figure(heading, len(episodes) + 1)
     returns = figure.axes[-1]
     for axes, episode in zip(figure.axes, episodes):
         axes.plot(episode.observations[:, :10])  # more lines could not be told apart
@@ -102,22 +92,19 @@ def time_series(heading: str, episodes: list[Episode]) -> bytes:
         for cursor in cursors:
             cursor.set_xdata([step, step])
 
-    frames = steps_to_show(episodes)
-    return animate(figure, draw, frames, speed_for(frames))
+    return animate(figure, draw, steps_to_show(episodes))
 
 
-def policy_bars(heading: str, critic: Any, task: Any) -> bytes:
+def policy_bars(heading: str, critic: Any, task: Any, observation: np.ndarray) -> bytes:
     """Show the policy on a one-step task after a few budgets, beside the true rewards if known."""
-    episode = play(critic, task, 0)
-    observation = torch.as_tensor(episode.observations[0], dtype=torch.float32)
     budgets = np.linspace(0, critic.settings.trials**0.5, 8) ** 2  # most changes come early
     policies = {}
     for trials in sorted({round(budget) for budget in budgets}):
         actor = hmcn.adapt(critic, task, trials=trials).actors.module(0)
-        policies[trials] = actor(observation).tolist()
+        policies[trials] = actor(floats(observation)).tolist()
 
     knows_rewards = getattr(task, "expected_rewards", None) is not None
-    figure = new_figure(heading, 1 + knows_rewards, 3.4)
+    figure = new_figure(heading, 1 + knows_rewards)
     actions = np.arange(task.n_actions)
     for axes in figure.axes:
         axes.set(xlabel="action", xticks=actions[:: 1 + len(actions) // 12])
@@ -137,9 +124,10 @@ def policy_bars(heading: str, critic: Any, task: Any) -> bytes:
     return animate(figure, draw, list(policies), 1)
 
 
-def animate(figure: Any, draw: Callable[[int], Any], frames: Sequence[int], fps: int) -> bytes:
+def animate(figure: Any, draw: Callable, frames: list[int], fps: int = 0) -> bytes:
     from matplotlib.animation import FuncAnimation
 
+    fps = fps or min(max(len(frames) // 4, 3), 25)  # so that a short episode does not flash by
     draw(frames[0])
     figure.draw_without_rendering()
     figure.set_layout_engine("none")  # lay out once, not for each frame

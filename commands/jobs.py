@@ -6,15 +6,15 @@ import hashlib
 import json
 import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields, replace
+from multiprocessing.connection import Connection, wait
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +26,19 @@ from hmcn_rollouts import require
 from hmcn_scoring import Run
 
 from . import baselines, envs, results
+from .imports import HOME
 from .results import Record, Result
 from .tasks import Task
 from .terminal import ProgressLine
 
-WINDOWS_WORKERS = 61  # the most that a process pool can wait for there
+MOST_WORKERS = 61 if sys.platform == "win32" else 1024  # a pool can wait for no more on Windows
+NO_START = (
+    'a worker could not start. A script must call compare under `if __name__ == "__main__":`, and '
+    "define or register nothing there that the family needs. Or use one worker. The worker's error: "
+)
 SHARED = "seed", "trials", "test_tasks", "score_episodes"  # by all the entries of a result
+
+Overrides = dict[str, Any]  # a preset, and settings of any of the algorithms
 
 
 @dataclass(frozen=True)
@@ -40,35 +47,29 @@ class Job:
 
     algorithm: str
     task: Task
-    overrides: dict[str, Any]  # a preset, and settings of any of the algorithms
+    overrides: Overrides
     shuffled: bool = False  # in stage 2, teach each actor with the embedding of another task
 
     def but(self, **overrides: Any) -> Job:
         return replace(self, overrides=self.overrides | overrides)
-
-    def own_overrides(self) -> dict[str, Any]:
-        """Leave out the settings that only other algorithms have."""
-        kind = baselines.ALGORITHMS[self.algorithm]
-        names = ["preset"] + [spec.name for spec in fields(kind.Settings)]
-        return {name: self.overrides[name] for name in names if name in self.overrides}
 
     def check(self) -> Any:
         """Refuse a job that cannot run, without training. Return the settings that it would use."""
         family, test_family = self.task.families()
         baselines.Settings.of(family, **self.overrides)  # this names a misspelt setting
         kind = baselines.ALGORITHMS[self.algorithm]
-        learner = kind.untrained(family, **self.own_overrides())
+        learner = kind.untrained(family, **known_to(kind.Settings, self.overrides))
         if test_family is not family:
             hmcn.adapt(learner, test_family.sample(1, 0), trials=0)  # this refuses tasks that do not fit
         results.best_scores(test_family.sample(2, 0))  # this refuses a wrong shape
-        if self.shuffled and learner.settings.test_tasks < 2:
-            raise ValueError("shuffled embeddings need --test-tasks 2 or more")
+        require(learner.settings.test_tasks > 1 or not self.shuffled, "shuffled needs --test-tasks 2 or more")
         return learner.settings
 
     def train(self, progress: Callable = ignore) -> Any:
         """Run stage 1, and return the learner."""
         family, _ = self.task.families()
-        learner = baselines.train(self.algorithm, family, progress=progress, **self.own_overrides())
+        overrides = known_to(baselines.ALGORITHMS[self.algorithm].Settings, self.overrides)
+        learner = baselines.train(self.algorithm, family, progress=progress, **overrides)
         learner.trained_on |= self.task.training_flags()
         return learner
 
@@ -88,18 +89,15 @@ class Job:
 Plan = dict[str, dict[str, Job]]  # experiment -> entry of its result -> the job of the first seed
 
 
+def known_to(settings_class: Any, overrides: Overrides) -> Overrides:
+    """Keep the preset, and the settings that this class has."""
+    names = ["preset"] + [spec.name for spec in fields(settings_class)]
+    return {name: overrides[name] for name in names if name in overrides}
+
+
 def new_tasks(family: Any, settings: Any) -> Any:
     """Draw the test tasks of a seed. They are the same for every algorithm."""
     return family.sample(settings.test_tasks, settings.seed + 1)
-
-
-def compare(task: Task, algorithms: Sequence[str], seeds: int, workers: int, overrides: dict) -> Result:
-    """Run each algorithm with each seed."""
-    known = list(baselines.ALGORITHMS)
-    if not algorithms or not set(algorithms) <= set(known):
-        raise ValueError(f"algorithms must be a list of some of {known}, not {algorithms!r}")
-    entries = {name: Job(name, task, overrides) for name in algorithms}
-    return run_entries(entries, seeds, workers)
 
 
 def run_entries(entries: dict[str, Job], seeds: int, workers: int) -> Result:
@@ -109,90 +107,58 @@ def run_entries(entries: dict[str, Job], seeds: int, workers: int) -> Result:
 
 def run_plan(plan: Plan, seeds: int, workers: int, store: Path | None = None) -> dict[str, Result]:
     """Return a result for each experiment. Runs found in `store` are used, and new ones join them."""
-    if seeds not in range(1, 1001):
-        raise ValueError(f"seeds must be a count from 1 to 1000, not {seeds!r}")
-    if workers not in range(1, 1025):
-        raise ValueError(f"workers must be a count from 1 to 1024, not {workers!r}")
+    for name, count, most in ("seeds", seeds, 1000), ("workers", workers, 1024):
+        fits = isinstance(count, Integral) and 1 <= count <= most
+        require(fits, f"{name} must be a whole number from 1 to {most}, not {count!r}")
 
     # Every job is checked before the first one starts. Equal jobs share a key, and so run once.
-    jobs = {}
-    keys: dict[tuple[str, str], list[str]] = {}
-    settings = {}
+    jobs: dict[str, Job] = {}
+    layouts = {}
     for experiment, entries in plan.items():
-        for name, job in entries.items():
-            first = job.check()
-            source = source_digest(job.task)
-            settings[experiment, name] = first
-            keys[experiment, name] = []
-            for seed in range(first.seed, first.seed + seeds):
-                key = key_of(job, replace(first, seed=seed), source)
-                keys[experiment, name].append(key)
-                jobs[key] = job.but(seed=seed)
-        check_comparable([settings[experiment, name] for name in entries])
+        settings = [job.check() for job in entries.values()]
+        for name in SHARED:  # a family's `baseline_settings` could have them tested unequally
+            values = {getattr(each, name) for each in settings}
+            rule = f"{name} must be the same for all, not {values}: take it out of baseline_settings"
+            require(len(values) == 1, rule)
+        keys = {}
+        for (name, job), first in zip(entries.items(), settings):
+            runs = seeded(job, first, seeds)
+            keys[name] = list(runs)
+            jobs |= runs
+        layouts[experiment] = job.task, settings, keys
 
     done = run_jobs(jobs, workers, store)
-
-    gathered = {}
-    for experiment, entries in plan.items():
-        records = {}
-        for name in entries:
-            records[name] = [done[key] for key in keys[experiment, name]]
-        task = next(iter(entries.values())).task
-        used = [settings[experiment, name] for name in entries]
-        gathered[experiment] = results.gather(task, used, records)
-    return gathered
-
-
-def check_comparable(settings: list[Any]) -> None:
-    """Refuse entries that would be tested unequally, which a family's `baseline_settings` could cause."""
-    for name in SHARED:
-        values = sorted({getattr(each, name) for each in settings})
-        rule = f"{name} must be the same for all, not {values}: take it out of baseline_settings"
-        require(len(values) == 1, rule)
+    return {experiment: results.gather(*layout, done) for experiment, layout in layouts.items()}
 
 
 # ------------------------------------------ Stored runs ------------------------------------------
 
 
 def library_files() -> list[Path]:
-    """List the files that decide what a run gives: each hmcn*.py, and those that it is run with."""
-    names = [name for name in sorted(sys.modules) if name.startswith("hmcn") and "." not in name]
-    modules = [sys.modules[name] for name in names] + [envs, baselines, results]
-    return [Path(str(module.__file__)) for module in modules] + [Path(__file__)]
+    """List the files that decide what a run gives, in a clone or in an installed wheel."""
+    files = [*HOME.glob("hmcn*.py"), *HOME.glob("hmcn*/*.py")]
+    return sorted(files + list(map(Path, [envs.__file__, baselines.__file__, results.__file__, __file__])))
 
 
-def source_digest(task: Task) -> str:
-    digest = hashlib.sha256()
-    for file in library_files() + task.files():
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
-
-
-def key_of(job: Job, settings: Any, source: str) -> str:
-    """Return a name for everything that decides a job's numbers, the source code included."""
-    described = repr((job.algorithm, job.task, job.shuffled, settings, source))
-    return hashlib.sha256(described.encode()).hexdigest()[:24]
-
-
-def stored_run(store: Path, key: str) -> Record | None:
-    """Return the run that is stored under `key`, or None if it is missing or damaged."""
-    try:
-        stored = json.loads((store / f"{key}.json").read_bytes())
-        return stored[key]
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
-        return None
+def seeded(job: Job, first: Any, seeds: int) -> dict[str, Job]:
+    """Return a job for each seed, under a hash of all that decides its numbers, the source included."""
+    source = b"".join(file.read_bytes() for file in library_files() + job.task.files())
+    jobs = {}
+    for seed in range(first.seed, first.seed + seeds):
+        described = repr((job.algorithm, job.task, job.shuffled, replace(first, seed=seed)))
+        key = hashlib.sha256(source + described.encode()).hexdigest()[:24]
+        jobs[key] = job.but(seed=seed)
+    return jobs
 
 
 def run_jobs(jobs: dict[str, Job], workers: int, store: Path | None) -> dict[str, Record]:
     """Return the record of each job, and run only those that `store` lacks."""
     done = {}
-    left = {}
-    for key, job in jobs.items():
-        record = stored_run(store, key) if store else None
-        if record:
-            done[key] = record
-        else:
-            left[key] = job
+    if store:
+        for key in jobs:
+            with suppress(FileNotFoundError, ValueError, LookupError, TypeError):  # missing or damaged
+                done[key] = json.loads((store / f"{key}.json").read_bytes())[key]
+    left = {key: job for key, job in jobs.items() if key not in done}
 
     progress = ProgressLine("runs")
     for count, (key, record) in enumerate(finish(left, workers), 1):
@@ -213,61 +179,38 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def count_workers(jobs: dict[str, Job], wanted: int) -> int:
-    """Return how many of the `wanted` processes these jobs can use."""
-    workers = min(wanted, len(jobs))
-    if sys.platform == "win32":
-        workers = min(workers, WINDOWS_WORKERS)
-    if workers > 1 and not can_send(jobs):
-        advice = "other processes cannot import this family, so it runs in one; give it as 'FILE.py:NAME'"
-        warnings.warn(advice, stacklevel=2)
-        return 1
-    return workers
-
-
-def can_send(jobs: dict[str, Job]) -> bool:
-    """Say whether a new process could rebuild the jobs. It cannot import what a notebook defines."""
-    try:
-        data = pickle.dumps(jobs)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return False
-    script = getattr(sys.modules["__main__"], "__file__", "")
-    return os.path.isfile(script) or b"__main__" not in data
-
-
 def finish(jobs: dict[str, Job], workers: int) -> Iterator[tuple[str, Record]]:
     """Run the jobs, and yield the key and the record of each as it ends."""
-    workers = count_workers(jobs, workers)
+    workers = min(workers, len(jobs), MOST_WORKERS)
     if workers <= 1:
         for key, job in jobs.items():
             yield key, job.run()
         return
 
-    others = set(multiprocessing.active_children())  # the caller's own processes
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, start_worker) as pool:
-        # Workers inherit this deafness to Ctrl-C as they start. This process stops them instead.
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        try:
+    lifeline, our_end = context.Pipe(duplex=False)
+    with lifeline, ProcessPoolExecutor(workers, context, hold, (lifeline,)) as pool, our_end:
+        with ExitStack() as stack:  # workers inherit this deafness to Ctrl-C as they start
+            with suppress(ValueError):  # only the main thread handles signals
+                handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+                stack.callback(signal.signal, signal.SIGINT, handler)
+            # The check passed in this process, so a failure shows what a new one lacks.
+            check = pool.submit(next(iter(jobs.values())).check)
             keys = {pool.submit(job.run): key for key, job in jobs.items()}
-            signal.signal(signal.SIGINT, handler)
-            for future in as_completed(keys):
-                yield keys[future], future.result()
-        except BrokenProcessPool as error:
-            raise OSError("a worker stopped, perhaps for lack of memory: try fewer workers") from error
-        except BaseException:
-            for worker in set(multiprocessing.active_children()) - others:
-                worker.terminate()
-            raise
-        finally:
-            signal.signal(signal.SIGINT, handler)
+        if error := check.exception():
+            raise OSError(f"{NO_START}{error}") from error
+        for future in as_completed(keys):
+            if isinstance(future.exception(), BrokenExecutor):
+                raise OSError("a worker crashed, or was killed for lack of memory: try fewer workers")
+            yield keys[future], future.result()
+        pool.shutdown()
 
 
-def start_worker() -> None:
-    """Make this worker end with its parent, even if the parent is killed."""
+def hold(lifeline: Connection) -> None:
+    """End this worker once its parent closes the lifeline: by an error, by Ctrl-C or by being killed."""
 
-    def follow_parent() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+    def follow() -> None:
+        wait([lifeline])
         os._exit(1)
 
-    threading.Thread(target=follow_parent, daemon=True).start()
+    threading.Thread(target=follow, daemon=True).start()

@@ -1,18 +1,18 @@
 """The plan of the paper's experiments, and the folder that they fill."""
 
-from __future__ import annotations
-
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import hmcn_files
+from hmcn_rollouts import require
 
-from . import jobs, plots, report, results
-from .jobs import Job, Plan
+from . import flags, jobs, plots, report, results
+from .jobs import Job, Overrides, Plan
 from .tasks import Task
 
 
-def plan(overrides: dict[str, Any], quick: bool) -> Plan:
+def plan(overrides: Overrides, quick: bool) -> Plan:
     """List the paper's experiments. The typed `overrides` win over the budgets that are set here."""
 
     def job(algorithm: str, task: Task, **own: Any) -> Job:
@@ -42,7 +42,7 @@ def plan(overrides: dict[str, Any], quick: bool) -> Plan:
     return experiments
 
 
-def quick_budgets(job: Job) -> dict[str, int]:
+def quick_budgets(job: Job) -> Overrides:
     """Cut a job's budgets down. A bandit keeps its pulls, which are cheap and which Table 3 needs."""
     settings = job.check()
     budgets = {
@@ -55,41 +55,32 @@ def quick_budgets(job: Job) -> dict[str, int]:
     return budgets
 
 
-def reproduce(folder: Path, overrides: dict[str, Any], seeds: int, workers: int, quick: bool) -> None:
-    """Run the plan, and write its result files, its figures and the report into `folder`."""
-    if seeds < 2:
-        raise ValueError("the report's intervals and tests need --seeds 2 or more")
+def paper(args: Namespace) -> None:
+    """Rerun every experiment of the paper into one report. Run it again to go on after a stop."""
+    seeds = args.seeds
+    if seeds is None:
+        seeds = 2 if args.quick else 10
+    require(seeds > 1, "the report's intervals and tests need --seeds 2 or more")
+    overrides = flags.settings_of(args)
     for name in "trials", "actor_depth", "meta_depth":
-        if name in overrides:
-            raise ValueError(f"the paper's experiments set {name} themselves")
-    experiments = plan(overrides, quick)
+        require(name not in overrides, f"the paper's experiments set {name} themselves")
+    experiments = plan(overrides, args.quick)
+    folder = Path(args.out).expanduser()
     plots.check("figure.png")
     store = folder / "runs"
     store.mkdir(parents=True, exist_ok=True)
     hmcn_files.check_writable(folder / "report.md")
 
-    found = jobs.run_plan(experiments, seeds, workers, store)
+    found = jobs.run_plan(experiments, seeds, args.workers, store)
 
     for name, result in found.items():
         results.write(folder / f"{name}.json", result)
     for name, number in report.FIGURES.items():
-        more = [found[f"{name}-ac"]] if name in report.POLES else []
-        figure = plots.curves(found[name] | {"task": name}, *more)
+        entries = dict(found[name]["results"])
+        if longer := found.get(f"{name}-ac"):
+            entries["AC, longer"] = longer["results"]["AC, longer"] | {"trials": longer["trials"]}
+        figure = plots.overview(found[name] | {"task": name, "results": entries}, brief=True)
         plots.save(figure, folder / f"figure-{number}.png")
-    command = command_line(overrides | {"seeds": seeds}, quick)
-    text = report.paper(found, command, quick)
+    text = report.paper(found, f"python experiments.py {args.line}", args.quick)
     hmcn_files.write(folder / "report.md", text.encode())
-
-
-def command_line(typed: dict[str, Any], quick: bool) -> str:
-    """Spell out the command that would write this report again."""
-    words = ["python experiments.py paper"]
-    for name, value in typed.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            words.append(f"--{flag} {value}")
-    if quick:
-        words.append("--quick")
-    return " ".join(words)
+    print(f"wrote {folder / 'report.md'}")

@@ -3,12 +3,12 @@
 Each section is a function that returns its paragraphs.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from .results import NAMES, Result
 from .tables import digits_of, mean_and_interval, metrics, score_table, table, welch_tests
+
+Results = dict[str, Result]  # by experiment
 
 # As published by Xu, Cao and Chen (2019), in the order of NAMES. bench/limits.py gives the optima.
 TABLE_3 = {  # (arms, pulls): published scores, exact optimum
@@ -36,7 +36,7 @@ BEST_CAR = -60.1
 BANDITS = "bandit-2", "bandit-4", "bandit-6"
 
 
-def paper(results: dict[str, Result], command: str, rough: bool) -> str:
+def paper(results: Results, command: str, rough: bool) -> str:
     """Write the report on the results of `paper.plan`."""
     seeds = results["cartpole"]["results"]["hmcn"]["seeds"]
     parts = [
@@ -49,15 +49,15 @@ def paper(results: dict[str, Result], command: str, rough: bool) -> str:
         parts += ["**This quick report is rough:** it comes from few seeds and shortened training."]
     parts += budgets(results)
     parts += bandits(results)
-    parts += poles(results, "cartpole")
-    parts += poles(results, "cartpole-mass")
+    for task in POLES:
+        parts += poles(results, task)
     parts += t_tests(results)
     parts += depths(results, "depth-actor", "actor")
     parts += depths(results, "depth-meta", "meta-critic")
     return "\n\n".join(parts) + "\n"
 
 
-def budgets(results: dict[str, Result]) -> list[str]:
+def budgets(results: Results) -> list[str]:
     rows = []
     for name in *BANDITS, *FIGURES:
         ours = results[name]["config"]["updates"]
@@ -67,7 +67,7 @@ def budgets(results: dict[str, Result]) -> list[str]:
     return ["## Budgets", table(head, rows)]
 
 
-def bandits(results: dict[str, Result]) -> list[str]:
+def bandits(results: Results) -> list[str]:
     rows = []
     for (arms, pulls), (published, best) in TABLE_3.items():
         result = results[f"bandit-{arms}"]
@@ -86,7 +86,7 @@ def bandits(results: dict[str, Result]) -> list[str]:
     ]
 
 
-def poles(results: dict[str, Result], task: str) -> list[str]:
+def poles(results: Results, task: str) -> list[str]:
     table_number, random, scores, deviations = POLES[task]
     result = results[task]
     digits = digits_of(result)
@@ -117,7 +117,7 @@ def poles(results: dict[str, Result], task: str) -> list[str]:
     ]
 
 
-def t_tests(results: dict[str, Result]) -> list[str]:
+def t_tests(results: Results) -> list[str]:
     rows = []
     for task in *POLES, *BANDITS:
         tests = welch_tests(results[task], "hmcn", "greater")
@@ -134,7 +134,7 @@ def t_tests(results: dict[str, Result]) -> list[str]:
     ]
 
 
-def depths(results: dict[str, Result], name: str, net: str) -> list[str]:
+def depths(results: Results, name: str, net: str) -> list[str]:
     tests = welch_tests(results[name], "depth 3", "greater")
     rows = [[*key, f"{test.pvalue:.2g}"] for key, test in tests.items()]
     return [

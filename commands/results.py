@@ -1,7 +1,5 @@
 """What a result file holds. docs/usage.md describes each key."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -48,28 +46,26 @@ def record(learner: Any, tasks: Any, run: Any, random: np.ndarray) -> Record:
     }
 
 
-def gather(task: Task, settings: list[Any], records: dict[str, list[Record]]) -> Result:
-    """Join the records of each entry, one for each seed, into a result.
+def gather(task: Task, settings: list[Any], keys: dict[str, list[str]], records: dict[str, Record]) -> Result:
+    """Join records into a result. `keys` names those of each entry, one for each seed.
 
     The entries share their test tasks and trials. Where their `settings` differ, the first is stored.
     """
     config: dict[str, Any] = {}
-    for each in settings:
-        for name, value in asdict(each).items():
-            config.setdefault(name, value)
+    for each in reversed(settings):
+        config |= asdict(each)
 
     entries = {}
-    for name, rows in records.items():
-        keys = [key for key in rows[0] if key != "trials"]
-        entries[name] = {key: [row[key] for row in rows] for key in keys}
+    for name in keys:
+        rows = [records[key] for key in keys[name]]
+        entries[name] = {column: [row[column] for row in rows] for column in rows[0] if column != "trials"}
 
-    first = next(iter(records.values()))
     return {
         "format": FORMAT,
         "task": name_of(task.train),
         "config": config | task.config(),
-        "trials": first[0]["trials"],
-        "random": float(np.mean([row["random"] for row in first])),
+        "trials": rows[0]["trials"],
+        "random": float(np.mean(entries[name]["random"])),
         "results": entries,
     }
 
@@ -89,6 +85,5 @@ def write(path: str | Path, content: dict[str, Any]) -> None:
 
 def read(path: str | Path) -> Result:
     result = json.loads(Path(path).expanduser().read_bytes())
-    if result["format"] > FORMAT:
-        raise ValueError("it is from a newer hmcn")
+    require(result["format"] <= FORMAT, "it is from a newer hmcn")
     return result

@@ -1,21 +1,18 @@
 """Run many algorithms and seeds, and draw what they learn."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import fields, replace
-from pathlib import Path
 
 import numpy as np
 
 import hmcn
 import hmcn_files
+from hmcn_rollouts import require
 
 from . import animations, baselines, flags, jobs, plots, results, tables
 from .jobs import Job
-from .paper import reproduce
-from .results import Result
+from .paper import paper
 from .tasks import name_of
 from .terminal import ProgressLine, as_command
 
@@ -24,23 +21,23 @@ NOT_ABLATED = "updates", "actor_rate"  # every row has the same budget, and the 
 
 def compare(args: Namespace) -> None:
     """Compare algorithms on one task, with intervals and Welch tests over seeds."""
-    check_outputs(args)
-    job = job_of(args)
-    result = jobs.compare(job.task, args.algos, args.seeds, args.workers, job.overrides)
-    write_outputs(args, result)
+    job = flags.job_of(args)
+    entries = {name: replace(job, algorithm=name) for name in args.algos}
+    result = jobs.run_entries(entries, args.seeds, args.workers)
+    flags.write_outputs(args, result)
     print(tables.comparison(result))
 
 
 def ablate(args: Namespace) -> None:
     """Run the default beside itself with one part taken away at a time."""
-    if args.preset == "paper":
-        raise ValueError("ablate takes parts from the default, so it has no --preset paper")
-    check_outputs(args)
-    entries = ablations(job_of(args))
-    if args.only:
-        entries = only(entries, args.only)
+    require(args.preset != "paper", "ablate takes parts from the default, so it has no --preset paper")
+    entries = ablations(flags.job_of(args))
+    for word in args.only:
+        require(any(word in name for name in entries), f"no {word!r} in: {'; '.join(entries)}")
+    wanted = "default", *args.only
+    entries = {name: job for name, job in entries.items() if any(word in name for word in wanted)}
     result = jobs.run_entries(entries, args.seeds, args.workers)
-    write_outputs(args, result)
+    flags.write_outputs(args, result)
     print(tables.score_table(result))
 
 
@@ -65,32 +62,9 @@ def ablations(default: Job) -> dict[str, Job]:
     return entries
 
 
-def only(entries: dict[str, Job], words: list[str]) -> dict[str, Job]:
-    """Keep the default, and the rows whose names hold one of the words."""
-    wanted = {"default"}
-    for word in words:
-        found = {name for name in entries if word in name}
-        if not found:
-            raise ValueError(f"no {word!r} in: {'; '.join(entries)}")
-        wanted |= found
-    return {name: job for name, job in entries.items() if name in wanted}
-
-
-def paper(args: Namespace) -> None:
-    """Rerun every experiment of the paper into one report. Run it again to go on after a stop."""
-    seeds = args.seeds
-    if seeds is None:
-        seeds = 2 if args.quick else 10
-    overrides = flags.settings_of(args, baselines.Settings)
-    folder = Path(args.out).expanduser()
-    reproduce(folder, overrides, seeds, args.workers, args.quick)
-    print(f"wrote {folder / 'report.md'}")
-
-
 def plot(args: Namespace) -> None:
     """Draw a saved result file."""
-    flags.check_outputs(args.plot, inputs=[args.file])
-    plots.check(args.plot)
+    flags.check_outputs(args, [args.file])
     try:
         figure = plots.overview(results.read(args.file))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -101,11 +75,8 @@ def plot(args: Namespace) -> None:
 
 def embeddings(args: Namespace) -> None:
     """Draw the embeddings of new tasks, coloured by the family's labels or else by final score."""
-    job = job_of(args)
-    flags.check_outputs(args.plot, inputs=job.task.files())
-    plots.check(args.plot)
-    if job.check().test_tasks < 2:
-        raise ValueError("a picture of embeddings needs --test-tasks 2 or more")
+    job = flags.job_of(args)
+    require(job.check().test_tasks > 1, "a picture of embeddings needs --test-tasks 2 or more")
     critic = job.train(ProgressLine("stage 1"))
 
     # A bundled test family may hold just one task, so it is drawn only if it was asked for.
@@ -113,21 +84,16 @@ def embeddings(args: Namespace) -> None:
     asked = args.test_task is not None or args.test_height is not None
     tasks = jobs.new_tasks(test_family if asked else family, critic.settings)
     run = hmcn.adapt(critic, tasks, progress=ProgressLine("stage 2"))
-    labels = {}
-    if getattr(tasks, "labels", None) is not None:
-        for name, values in tasks.labels().items():
-            if len(np.unique(values)) > 1:
-                labels[name] = values
+    known = tasks.labels() if getattr(tasks, "labels", None) else {}
+    labels = {name: values for name, values in known.items() if len(np.unique(values)) > 1}
     labels = labels or {"final score": run.task_scores[-1]}
-    figure = plots.embeddings(args.test_task or args.task, np.asarray(run.embeddings), labels)
+    figure = plots.embeddings(name_of(job.task.tested), np.asarray(run.embeddings), labels)
     plots.save(figure, args.plot)
 
 
 def watch(args: Namespace) -> None:
     """Animate one new task before and after adaptation."""
-    job = job_of(args)
-    flags.check_outputs(args.out, inputs=job.task.files())
-    plots.check(args.out, (".gif",))
+    job = flags.job_of(args)
     job.check()
     critic = job.train(ProgressLine("stage 1"))
     _, test_family = job.task.families()
@@ -136,67 +102,44 @@ def watch(args: Namespace) -> None:
     hmcn_files.write(args.out, picture)
 
 
-def job_of(args: Namespace) -> Job:
-    return Job("hmcn", flags.task_of(args), flags.settings_of(args, baselines.Settings))
-
-
-def check_outputs(args: Namespace) -> None:
-    flags.check_outputs(args.json, args.plot, inputs=flags.task_of(args).files())
-    if args.plot:
-        plots.check(args.plot)
-
-
-def write_outputs(args: Namespace, result: Result) -> None:
-    """Write the files. This comes before any printing, so that a closed pipe costs no result."""
-    if args.json:
-        results.write(args.json, result)
-    if args.plot:
-        plots.save(plots.overview(result), args.plot)
-
-
 def parse() -> Namespace:
-    parser = flags.Parser(description=__doc__)
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    parsers: dict[Callable, ArgumentParser] = {}
+    main_parser = flags.Parser(description=__doc__)
+    subparsers = main_parser.add_subparsers(required=True, metavar="COMMAND")
     for command in compare, ablate, paper, plot, embeddings, watch:
-        about = command.__doc__
-        parsers[command] = subparsers.add_parser(command.__name__, help=about, description=about)
-        parsers[command].set_defaults(command=command)
+        parser = subparsers.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
+        parser.set_defaults(command=command)
+        add_flags(parser, command)
+    return main_parser.take_flags()
 
-    for command in compare, ablate, embeddings, watch:
-        flags.add_task(parsers[command])
 
-    names = list(baselines.ALGORITHMS)
-    add = parsers[compare].add_argument
-    add("--algos", nargs="+", choices=names, default=names, help="the algorithms (default: all)")
-    add = parsers[ablate].add_argument
-    add("--only", nargs="+", metavar="WORD", help="the rows with these words (default: all)")
-    for command in compare, ablate:
-        add = parsers[command].add_argument
+def add_flags(parser: ArgumentParser, command: Callable) -> None:
+    add = parser.add_argument
+    if command not in (paper, plot):
+        flags.add_task(parser)
+    if command is compare:
+        names = list(baselines.ALGORITHMS)
+        add("--algos", nargs="+", choices=names, default=names, help="the algorithms (default: all)")
+    if command is ablate:
+        add("--only", nargs="+", default=[""], metavar="WORD", help="rows with these words (default: all)")
+    if command in (compare, ablate):
         add("--seeds", type=int, default=5, metavar="N", help="how many, from --seed on (default: 5)")
-        add("--json", metavar="FILE", help="write the result")
-        add("--plot", metavar="FILE", help="draw the result, as .png, .svg or .pdf")
-
-    parsers[paper].usage = "%(prog)s [--quick] [--out DIR] [options]"
-    add = parsers[paper].add_argument
-    add("--quick", action="store_true", help="write a rough report from short runs")
-    add("--out", metavar="DIR", default="report", help="where it all goes (default: report)")
-    add("--seeds", type=int, metavar="N", help="how many, from --seed on (default: 10; quick: 2)")
-    cores = jobs.usable_cores()
-    for command in compare, ablate, paper:
-        add = parsers[command].add_argument
+        flags.add_outputs(parser)
+    if command is paper:
+        parser.usage = "%(prog)s [--quick] [--out DIR] [options]"
+        add("--quick", action="store_true", help="write a rough report from short runs")
+        add("--out", metavar="DIR", default="report", help="where it all goes (default: report)")
+        add("--seeds", type=int, metavar="N", help="how many, from --seed on (default: 10; quick: 2)")
+    if command in (compare, ablate, paper):
+        cores = jobs.usable_cores()
         add("--workers", type=int, default=cores, metavar="N", help="processes (default: one per core)")
-
-    parsers[plot].add_argument("file", help="a result file, as --json writes it")
-    for command in plot, embeddings:
-        add = parsers[command].add_argument
+    if command in (plot, embeddings):
         add("--plot", metavar="FILE", required=True, help="the picture, as .png, .svg or .pdf")
-    add = parsers[watch].add_argument
-    add("--out", metavar="FILE", default="watch.gif", help="the animation (default: watch.gif)")
-
-    for command in compare, ablate, paper, embeddings, watch:
-        flags.add_settings(parsers[command], baselines.Settings)
-    return parser.parse_args()
+    if command is watch:
+        add("--out", metavar="FILE", default="watch.gif", help="the animation (default: watch.gif)")
+    if command is plot:
+        add("file", help="a result file, as --json writes it")
+    else:
+        flags.add_settings(parser, baselines.Settings)
 
 
 @as_command()

@@ -1,10 +1,7 @@
 """Results as Markdown tables. The unit of their intervals and tests is always the seed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,18 +9,16 @@ from . import stats
 from .results import NAMES, Result, title
 
 
-def table(head: Sequence[Any], rows: Sequence[Sequence[Any]]) -> str:
+def table(head: Sequence, rows: Sequence) -> str:
     """Lay out a Markdown table whose columns also line up as plain text."""
-    cells = []
-    for row in head, *rows:
-        cells.append([literal(cell) for cell in row])
+    cells = [list(map(literal, row)) for row in (head, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells)]
     cells.insert(1, ["-" * width for width in widths])
     lines = [" | ".join(map(str.ljust, row, widths)) for row in cells]
     return "\n".join(f"| {line} |" for line in lines)
 
 
-def literal(cell: Any) -> str:
+def literal(cell: object) -> str:
     """Keep a user's text inside its cell."""
     return " ".join(str(cell).splitlines()).replace("|", r"\|")
 
@@ -67,9 +62,7 @@ def welch_tests(result: Result, first: str, alternative: str = "two-sided") -> d
             for metric, theirs in metrics(result, name).items():
                 tests[name, metric] = stats.welch_ttest(ours[metric], theirs, alternative)
     adjusted = stats.holm([test.pvalue for test in tests.values()])
-    for key, pvalue in zip(tests, adjusted):
-        tests[key] = tests[key]._replace(pvalue=pvalue)
-    return tests
+    return {key: tests[key]._replace(pvalue=pvalue) for key, pvalue in zip(tests, adjusted)}
 
 
 def score_table(result: Result) -> str:
@@ -100,8 +93,7 @@ def welch_table(result: Result) -> str:
     ours = metrics(result, "hmcn")
     rows = []
     for (name, metric), test in welch_tests(result, "hmcn").items():
-        theirs = metrics(result, name)
-        difference = ours[metric].mean() - theirs[metric].mean()
+        difference = ours[metric].mean() - metrics(result, name)[metric].mean()
         verdict = "no clear difference"
         if test.pvalue < 0.05:
             verdict = "HMCN is better" if difference > 0 else "HMCN is worse"
@@ -119,7 +111,7 @@ def welch_table(result: Result) -> str:
 
 
 def comparison(result: Result) -> str:
-    """Show the scores, and the tests if the result has the seeds and the entries for them."""
+    """Return Markdown text: the scores, and the tests if the result has the seeds and entries for them."""
     entries = result["results"]
     seeds = len(next(iter(entries.values()))["seeds"])
     scores = score_table(result)

@@ -1,17 +1,15 @@
 """From `--task` and `--test-task` to families: a bundled name, or FILE.py:NAME."""
 
-from __future__ import annotations
-
-import functools
-import runpy
-import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import envs
+from hmcn_rollouts import require
 
+from . import envs, imports
+
+CHOICES = ", ".join(envs.TASKS) + ", or give FILE.py:NAME"
 MEMBERS = "horizon", "sample", "reset", "step", "observe"  # every family has these
 
 
@@ -33,28 +31,18 @@ class Task:
 
     def families(self) -> tuple[Any, Any]:
         """Return the training family and the test family."""
-        if is_bundled(self.train):
-            family, _ = envs.named(self.train, self.arms)
-        else:
-            family = own_family(self.train)
-
+        require(self.arms is None or "bandit" in self.names(), "--arms applies only to --task bandit")
+        if paths := self.paths():
+            imports.use(*paths)
+        family = envs.named(self.train, self.arms)[0] if is_bundled(self.train) else own_family(self.train)
         if is_bundled(self.tested):
-            _, test_family = envs.named(self.tested, self.arms, self.test_height)
-            return family, test_family
-        if self.test_height is not None:
-            raise ValueError("--test-height does not apply to a family of your own")
-        if self.arms is not None and not is_bundled(self.train):
-            raise ValueError("--arms does not apply to a family of your own")
-        if self.test is None:
-            return family, family
-        return family, own_family(self.test)
+            return family, envs.named(self.tested, self.arms, self.test_height)[1]
+        require(self.test_height is None, "--test-height does not apply to a family of your own")
+        return family, family if self.test is None else own_family(self.test)
 
     def config(self) -> dict[str, Any]:
         """Return the flags that describe the task beyond its name, for a result file."""
-        config = {}
-        if is_bundled(self.tested):
-            _, test_family = self.families()
-            config = envs.describe(test_family)
+        config = envs.describe(self.families()[1]) if is_bundled(self.tested) else {}
         if self.arms is not None:
             config["arms"] = self.arms
         if self.test is not None:
@@ -63,25 +51,29 @@ class Task:
 
     def training_flags(self) -> dict[str, Any]:
         """Return the flags that chose the training family, for a checkpoint."""
-        config = Task(self.train, arms=self.arms).config() if is_bundled(self.train) else {}
-        flags = {"task": name_of(self.train)}
-        for name, value in config.items():
-            if not name.startswith("test_"):
-                flags[name] = value
-        return flags
+        flags = Task(self.train, arms=self.arms).config() if is_bundled(self.train) else {}
+        flags.pop("test_height", None)
+        return {"task": name_of(self.train)} | flags
+
+    def names(self) -> list[str]:
+        """List the families that are given as strings."""
+        return [task for task in (self.train, self.tested) if isinstance(task, str)]
+
+    def paths(self) -> list[Path]:
+        return [split(task)[0] for task in self.names() if not is_bundled(task)]
 
     def files(self) -> list[Path]:
         """List the user's files, with the Python files beside them, which they may import."""
-        files = []
-        for task in self.train, self.test:
-            if isinstance(task, str) and not is_bundled(task):
-                path, _ = split(task)
-                files += sorted({path, *path.parent.glob("*.py")})
-        return [file for file in files if file.is_file()]
+        files = [file for path in self.paths() for file in (path, *path.parent.glob("*.py"))]
+        return sorted(filter(Path.is_file, files))
 
 
 def is_bundled(task: Any) -> bool:
     return isinstance(task, str) and task in envs.TASKS
+
+
+def is_bandit(tasks: Any) -> bool:
+    return tasks.horizon == 1 and getattr(tasks, "n_actions", None) is not None
 
 
 def name_of(task: Any) -> str:
@@ -91,53 +83,31 @@ def name_of(task: Any) -> str:
 def split(task: str) -> tuple[Path, str]:
     """Split FILE.py:NAME at its last colon, since a Windows drive has one too."""
     file, _, name = task.rpartition(":")
-    if not file or not name.isidentifier():
-        names = ", ".join(envs.TASKS)
-        raise ValueError(f"unknown task {task!r}: choose from {names}, or give FILE.py:NAME")
+    require(file and name.isidentifier(), f"unknown task {task!r}: choose from {CHOICES}")
     return Path(file).expanduser().resolve(), name
 
 
 def own_family(task: Any) -> Any:
     """Return the family that a user gave, either as an object or as FILE.py:NAME."""
     family = load(task) if isinstance(task, str) else task
-    if isinstance(family, type):
-        raise ValueError(f"{family.__name__} is a class, not a family: call it to make one")
+    require(not isinstance(family, type), "this is a class, not a family: call it to make one")
     missing = [member for member in MEMBERS if not hasattr(family, member)]
-    if missing:
-        raise ValueError(f"{name_of(task)} is not a family of tasks: it has no {', '.join(missing)}")
+    require(not missing, f"{name_of(task)} is not a family of tasks: it has no {', '.join(missing)}")
     return family
 
 
 def load(task: str) -> Any:
     """Return what FILE.py:NAME names. A class or a function is called without arguments."""
     path, name = split(task)
-    if not path.is_file():
-        raise ValueError(f"cannot load {task}: there is no file {path}")
+    require(path.is_file(), f"cannot load {task}: there is no file {path}")
     try:
-        names = run_file(path, path.read_bytes())
-        found = names.get(name)
-        is_family = hasattr(found, "sample") and not isinstance(found, type)
-        if callable(found) and not is_family:
-            found = found()
+        found: Any = getattr(imports.module_of(path), name, None)
+        require(found is not None, f"the file defines no {name}")
+        is_maker = isinstance(found, type) or callable(found) and not hasattr(found, "sample")
+        return found() if is_maker else found
     except (Exception, SystemExit) as error:  # the user's code may raise anything
-        cause = f"{type(error).__name__}: {error}"
+        where = ""
         for frame in traceback.extract_tb(error.__traceback__):
             if frame.filename == str(path):
-                cause = f"line {frame.lineno} raised {type(error).__name__}: {error}"
-        raise ValueError(f"cannot load {task}: {cause}") from error
-    if name not in names:
-        raise ValueError(f"cannot load {task}: the file defines no {name}")
-    return found
-
-
-@functools.cache
-def run_file(path: Path, source: bytes) -> dict[str, Any]:
-    """Run a user's file once for each version of its `source`, and return the names it defines."""
-    folder = str(path.parent)
-    sys.path.insert(0, folder)  # as for a script, its siblings come first
-    try:
-        return runpy.run_path(str(path))
-    finally:
-        # From now on they come last, so that they hide no library from us or from a worker.
-        sys.path.remove(folder)
-        sys.path.append(folder)
+                where = f"line {frame.lineno} raised "
+        raise ValueError(f"cannot load {task}: {where}{type(error).__name__}: {error}") from error

@@ -1,7 +1,5 @@
 """How the commands behave on a terminal: errors take one line, and long work shows its progress."""
 
-from __future__ import annotations
-
 import gc
 import io
 import os

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from hmcn import baselines, experiments
-from hmcn.commands import single
+from hmcn.commands import imports, single
 
 
 @pytest.fixture
@@ -18,12 +18,13 @@ def small_maml(monkeypatch):
 def command(monkeypatch, capsys, tmp_path):
     """Run a line such as "hmcn --task bandit" in a scratch folder, and return what it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("MPLBACKEND", "agg")
 
     def run(line):
+        imports.use()  # as in a new process
         monkeypatch.setattr(sys, "argv", shlex.split(line))
         {"hmcn": single, "experiments": experiments}[sys.argv[0]].main()
         return capsys.readouterr().out
 
-    return run
+    yield run
+    imports.use()

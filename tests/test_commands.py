@@ -75,13 +75,12 @@ def result_of(scores, random=0.0, task="mine"):
 
 
 @pytest.fixture
-def own(command, monkeypatch):
+def own(command):
     """Write a user's file, whose path has a space and a colon, and which imports its sibling."""
     folder = Path("my tasks" if os.name == "nt" else "C:my tasks")
     folder.mkdir()
     (folder / "corridor.py").write_text(OWN_FILE)
     (folder / "corridor_sizes.py").write_text("HORIZON = 4")
-    monkeypatch.delitem(sys.modules, "corridor_sizes", raising=False)
     return (folder / "corridor.py").as_posix()
 
 
@@ -240,7 +239,7 @@ def test_a_bad_task_file_gets_one_line(command, own, task, cause):
 def test_workers_give_the_numbers_of_the_function(command, own):
     line = f"--task '{own}:Corridor' {BRIEF} --maml-updates 1 --seeds 2 --workers 2"
     printed = command(f"experiments compare {line} --json out")
-    family = tasks.load(f"{own}:Corridor")
+    family = tasks.Task(f"{own}:Corridor").families()[0]
     result = experiments.compare(family, seeds=2, maml_updates=1, **BRIEFLY)
     for name in baselines.ALGORITHMS:
         assert read("out", name)["scores"] == result["results"][name]["scores"]
@@ -273,8 +272,11 @@ def test_workers_follow_the_usable_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0}, raising=False)
     monkeypatch.setattr(sys, "argv", ["experiments", "paper"])
     assert subcommands.parse().workers == 1
-    monkeypatch.setattr(sys, "platform", "win32")
-    assert jobs.count_workers(dict.fromkeys(range(200)), 128) == 61
+    monkeypatch.setattr(jobs, "MOST_WORKERS", 2)  # Windows has such a limit
+    monkeypatch.setattr(jobs, "ProcessPoolExecutor", Mock(side_effect=InterruptedError))
+    with pytest.raises(InterruptedError):
+        list(jobs.finish(dict.fromkeys(range(200)), 128))
+    assert jobs.ProcessPoolExecutor.call_args.args[0] == 2
 
 
 def test_ablate_has_a_row_for_each_departure_and_each_group(command, monkeypatch):
@@ -302,7 +304,8 @@ def test_the_report_sets_the_budgets_unless_they_are_typed():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
-def test_ctrl_c_leaves_no_traceback_and_no_worker(tmp_path, matplotlib):
+def test_ctrl_c_leaves_no_traceback_and_no_worker(tmp_path, matplotlib, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "inline_not_installed")  # a notebook's backend must do no harm either
     line = [
         sys.executable,
         ROOT / "experiments.py",
@@ -327,6 +330,8 @@ def test_the_unit_of_a_test_is_the_seed_and_constant_scores_are_survived():
     assert tests["ac", "curve mean"] == (t, df, 2 * p)
     assert tests["ac", "final"].pvalue == 1
     assert "nan" not in experiments.table(result)
+    apart = experiments.table(result_of({"hmcn": [[1, 1]] * 3, "ac": [[0, 0]] * 3}))
+    assert "HMCN is better" in apart and "nan" not in apart
 
 
 @pytest.mark.parametrize(
@@ -372,10 +377,9 @@ def test_a_matplotlib_that_cannot_draw_is_named_before_training(
         command("experiments compare --task bandit --workers 1 --plot curves.png")
 
 
-def test_a_notebooks_backend_does_no_harm(matplotlib, tmp_path):
-    line = [sys.executable, "hmcn.py", *f"--task bandit {BRIEF} --plot".split(), tmp_path / "run.png"]
-    subprocess.run(line, cwd=ROOT, env=os.environ | {"MPLBACKEND": "inline_not_installed"}, check=True)
-    assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
+def test_one_run_draws_its_result(command, matplotlib):
+    command(f"hmcn --task bandit {BRIEF} --plot run.png")
+    assert Path("run.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("task", ["bandit", "cartpole", "{own}:Corridor"])
@@ -389,7 +393,7 @@ def test_watch_and_embeddings_draw(command, monkeypatch, matplotlib, own, task):
 
 
 def test_a_scene_keeps_limits_that_hold_every_frame(matplotlib, monkeypatch):
-    def limits(figure, draw, frames, fps):
+    def limits(figure, draw, frames):
         found = set()
         for frame in frames:
             draw(frame)

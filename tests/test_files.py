@@ -14,7 +14,7 @@ import torch
 import hmcn
 import hmcn_files
 from hmcn import baselines, envs
-from hmcn.commands import jobs
+from hmcn.commands import imports, jobs
 from hmcn.commands.tasks import Task
 
 ROOT = Path(__file__).parents[1]
@@ -191,18 +191,24 @@ def test_a_damaged_stored_run_is_redone(tmp_path, damage):
     assert file.read_bytes() != damage
 
 
-def test_a_stored_run_is_not_used_after_the_users_file_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def test_a_stored_run_is_not_used_after_the_users_file_changes(tmp_path):
     file = tmp_path / "mine.py"
     file.write_text("from hmcn import envs\nfamily = envs.Bandit(2)")
     two_arms = scores(tmp_path, task=f"{file}:family")
     file.write_text("from hmcn import envs\nfamily = envs.Bandit(3)")
+    imports.use()  # as in a new process
     assert scores(tmp_path, task=f"{file}:family") != two_arms
     (tmp_path / "sibling.py").write_text("ARMS = 4")
     scores(tmp_path, task=f"{file}:family")
+    imports.use()
     assert len(list(tmp_path.glob("*.json"))) == 3
 
 
 def test_a_stored_run_depends_on_every_file_of_the_library():
     files = {file.resolve() for file in jobs.library_files()}
-    assert files >= {*ROOT.glob("hmcn*.py"), ROOT / "envs.py", ROOT / "baselines.py"}
+    assert files >= {
+        *ROOT.glob("hmcn*.py"),
+        *ROOT.glob("hmcn_core/*.py"),
+        ROOT / "envs.py",
+        ROOT / "baselines.py",
+    }
