@@ -476,10 +476,12 @@ class Gym(Family):
         if hasattr(self, "n_actions"):
             legal = len(row) == 1 and row[0] in range(self.n_actions)
             require(legal, f"an action must be a whole number from 0 to {self.n_actions - 1}, not {action}")
+            row = row.astype(int)
         else:
             legal = len(row) == self.action_size and all(np.isfinite(row))
             require(legal, f"an action must be {self.action_size} finite numbers, not {action}")
-        return self.moves([bounds_of(self if env is None else env)], row)[0]
+        worker = Worker(env, math.inf, bounds_of(self if env is None else env))
+        return self.moves([worker], row)[0]
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.integers(2**63, size=n)
@@ -515,9 +517,8 @@ class Gym(Family):
             workers = [pool.running[number] for number in numbers]
         except KeyError:
             raise ValueError("an episode that has ended or was closed cannot take a step") from None
-        moves = self.moves([worker.bounds for worker in workers], action)
         try:
-            for worker, move in zip(workers, moves):
+            for worker, move in zip(workers, self.moves(workers, action)):
                 observation, reward, terminated, truncated, _ = worker.env.step(move)
                 worker.steps_left -= 1
                 if not isinstance(reward, (float, int)):
@@ -576,14 +577,13 @@ class Gym(Family):
         if len(self.bounds_seen) < 2:
             self.bounds_seen.add(worker.bounds.tobytes())
 
-    def moves(self, bounds: list[Array], action: Array) -> list[Any]:
-        """Each row's action as its environment takes it, given each row's `bounds_of`."""
+    def moves(self, workers: list[Worker], action: Array) -> list[Any]:
+        """Each row's action as its environment takes it."""
         space = self.action_space
         if hasattr(self, "n_actions"):
-            return (action.astype(int) + int(space.start)).tolist()
-        low, high = (
-            np.array(bounds).reshape(-1, 2, self.action_size).swapaxes(0, 1)
-        )  # each [rows, action_size]
+            return (action + int(space.start)).tolist()
+        bounds = np.array([worker.bounds for worker in workers])
+        low, high = bounds.reshape(-1, 2, self.action_size).swapaxes(0, 1)  # each [rows, action_size]
         share = (action.astype(float) + 1) / 2
         moves = (1 - share) * low + share * high
         if space.dtype.kind != "f":  # each whole number gets an equal share of [-1, 1]
