@@ -1,6 +1,6 @@
-"""The paper's three baselines, on the same rollout, scoring and settings as HMCN.
+"""The paper's three baselines, as plain as HMCN and on the same rollout, scoring and settings.
 
-    learner = baselines.train("maml", family, seed=0)     # or "ac", "mc", "hmcn"
+    learner = baselines.train("maml", family, seed=0)     # or "ac", "mc", "hmcn", "hmcn+"
     run = hmcn.adapt(learner, family.sample(100, seed=1))
 
 Shapes: N tasks, B steps of a task, S observations, A actions, P weights of a policy.
@@ -8,10 +8,9 @@ Shapes: N tasks, B steps of a task, S observations, A actions, P weights of a po
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,49 +19,33 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 import hmcn
-import hmcn_departures as departures
-import hmcn_files
-import hmcn_parts as parts
-from hmcn_nets import Adam, Stack, count_weights
-from hmcn_parts import Evaluation, Snapshot
-from hmcn_rollouts import (
-    Actions,
-    Array,
-    Episodes,
-    NewTasks,
-    Steps,
-    Tasks,
-    floats,
-    horizon_of,
-    require,
-    rollout,
-    taken,
-)
-from hmcn_scales import Scales
-from hmcn_settings import group
-
-setting = group("baselines")
+import hmcn_core as core
+import hmcn_plus
+from hmcn_core import Array, Discrete, Stack, Steps, require, setting
+from hmcn_core.learner import require_bounded
 
 
 @dataclass(frozen=True)
 class Settings(hmcn.Settings):
     """HMCN's settings, and those that only a baseline has."""
 
-    family_tables = "settings", "baseline_settings"
+    family_tables = "settings", "hmcn_settings", "baseline_settings"
 
+    adapt_rate: float = 0.004
     ac_rate: float = setting(0.005, "AC: learning rate of the critic", 0, 1e3, paper=1e-4)
-    maml_rate: float = setting(30.0, "MAML: inner step size, times the horizon", 0, 1e3)
+    ac_gamma: float = setting(0.9, "AC: discount factor", 0, 0.9999, paper=0.99)
+    maml_rate: float = setting(0.0, "MAML: inner step size, times the horizon; 0: measured", 0, 1e3)
     maml_kl: float = setting(0.0, "MAML: KL limit of an outer step; 0: from the horizon", paper=0.01)
     maml_updates: int = setting(60, "MAML: outer steps", 1, 10**5)
     first_order: bool = setting(False, "MAML: drop the second-order term")
 
-    def fitted_to(self, horizon: int) -> Any:
+    def fitted_to(self, horizon: int) -> hmcn.Settings:
         """Also settle MAML's KL limit, which is Finn's except in one-step tasks.
 
         There, his steps soon make the start favour one action, as they give no credit for exploring.
         """
         kl = self.maml_kl or (1e-4 if horizon == 1 else 0.01)
-        return replace(super().fitted_to(horizon), maml_kl=kl)
+        return hmcn.Settings.fitted_to(self.but(maml_kl=kl), horizon)
 
 
 # ------------------------------------------- Meta-Critic -------------------------------------------
@@ -73,111 +56,84 @@ class MetaCritic(hmcn.HMCN):
 
     name = "mc"
 
-    def make_basic_critic(self, rng: Generator) -> tuple[nn.Module, int]:
-        if not self.settings.regression:
-            return nn.Identity(), self.scales.n_inputs
-        feature_net, _ = super().make_basic_critic(rng)
-        return WithFeatures(feature_net), self.scales.n_inputs
+    def build(self, rng: Generator) -> None:
+        super().build(rng)
+        del self.basic_critic
+        inputs = self.n_observations + self.actions.size + self.settings.embedding
+        hidden = [self.settings.meta_width] * self.settings.meta_depth
+        self.meta_critic = core.MLP([inputs, *hidden, 1], rng)
 
-
-class WithFeatures(nn.Module):
-    """Passes (s, a) on to the meta-critic. The features that follow are for the regression alone."""
-
-    def __init__(self, net: nn.Module) -> None:
-        super().__init__()
-        self.net = net
-
-    def forward(self, pairs: Tensor) -> Tensor:
-        return torch.cat([pairs, self.net(pairs)], -1)
+    def evaluate(self, k: Tensor, states: Tensor, actions: Tensor) -> Tensor:
+        q = self.meta_critic(states[:, :, None], actions / self.scales.action_spread, k[:, :, None])
+        return self.scales.value(q[..., 0])
 
 
 # ------------------------------------------- Actor-critic -------------------------------------------
 
 
-class TaskCritics:
-    """A small critic of its own for each of N tasks, with the replay that it learns from."""
-
-    def __init__(self, learner: parts.Learner, new: NewTasks, settings: Settings, rng: Generator) -> None:
-        self.actions = learner.actions
-        self.settings = settings
-        self.scales = Scales(learner.n_observations, self.actions, settings, new.n)
-        n_inputs = self.scales.n_inputs
-        self.nets = Stack.fresh([n_inputs, 20, 1], new.n, self.actions, rng)
-        self.adam = Adam([self.nets.weights], settings.momentum)
-        shape = (n_inputs, settings.basic_outputs)
-        self.projection = floats(rng.normal(0, 2 / n_inputs**0.5, shape))
-        self.widths = [learner.n_observations, self.actions.size, 1, learner.n_observations, 1, 1]
-        self.replay = parts.Replay(new.n, settings.trials * new.horizon, sum(self.widths))
-        self.run = min(settings.segment, new.horizon)  # steps are replayed in runs, for the trace to follow
-
-    def evaluate(self, k: Tensor, states: Tensor, actions: Tensor) -> Evaluation:
-        """Do as HMCN.evaluate does, without k. Nothing is meta-trained, so the features are random."""
-        pairs = self.scales.inputs(states, actions)  # [N, B, C, inputs]
-        q = self.nets(pairs.flatten(1, 2)).reshape(pairs.shape[:3])
-        features = torch.sin(pairs[:, :1] @ self.projection)  # only play needs them, and it has B = 1
-        return Evaluation(self.scales.value(q), features)
-
-    def remember(self, steps: Steps) -> None:
-        self.scales.update(steps)
-        encoded = steps._replace(actions=taken(steps, self.actions)[:, :, 0])
-        shape = (*steps.valid.shape, -1)
-        columns = [column.float().view(shape) for column in encoded[:-1]]  # all but `valid`
-        self.replay.add(torch.cat(columns, -1), steps.valid)
-
-    def recall(self, rng: Generator) -> Steps:
-        rows = self.replay.sample(max(1, 64 // self.run), rng, self.run)
-        states, encoded, rewards, next_states, terminated, ended = rows.split(self.widths, -1)
-        actions = torch.from_numpy(self.actions.decode(encoded.numpy()))
-        ended = ended[..., 0] > 0
-        ended[:, self.run - 1 :: self.run] = True  # the next run comes from elsewhere
-        valid = torch.ones_like(ended)
-        terminated = terminated[..., 0] > 0
-        return Steps(states, actions, rewards[..., 0], next_states, terminated, ended, valid)
-
-
-class ActorCritic(parts.Learner):
+class ActorCritic(core.Learner):
     """AC (Eq. 4 and 5): an actor and a critic from scratch, for each new task on its own."""
 
     name = "ac"
-    Settings = Settings
+    settings_class = Settings
+    STAGE_2 = (*hmcn.STAGE_2, "actor_width", "actor_depth", "ac_rate", "ac_gamma")
 
-    def check_training(self, horizon: int) -> None:
-        """AC has no stage 1."""
+    def build(self, rng: Generator) -> None:
+        pairs = self.actions.size * (self.n_observations + self.actions.size)
+        require(pairs <= 2e6, f"actions x (observations + actions) is {pairs:,}; AC's limit is 2 million")
 
-    def stage_2(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Snapshot]:
-        if settings.guided and new.horizon == 1:  # its critic often changes its mind, and the actor must too
-            settings = replace(settings, adapt_steps=min(4 * settings.adapt_steps, 10**4))
-        critics = TaskCritics(self, new, settings, rng)
-        actors = hmcn.Actors(self, new.n, critics.scales, settings, rng)
-        player = hmcn.choose_player(self, new.n, actors)
-        seen = parts.Replay(new.n, settings.trials * new.horizon, self.n_observations)
-        no_k = torch.empty(new.n, 1, 0)
-        q_function = partial(critics.evaluate, no_k)
+    def stage_2(self, n: int, settings: Settings, rng: Generator) -> core.Stage2:
+        return FromScratch(self, n, settings, rng)
 
-        # A critic that knows nothing needs some random play, and one new step needs few updates.
-        random_trials = 3 if settings.guided else 10
-        updates = min(settings.adapt_steps, 8 * new.horizon) if settings.guided else settings.adapt_steps
-        rates = departures.falling_rates(settings.ac_rate, updates, settings)
-        yield Snapshot(actors.exported())
 
-        for trial in range(1, settings.trials + 1):
-            epsilon = hmcn.trial_epsilon(trial, settings, random_trials)
-            steps = new.trial(player.policy(q_function, epsilon))
-            seen.add(steps.states, steps.valid)
-            critics.remember(steps)
-            for rate in rates:  # Eq. 5
-                loss = hmcn.critic_loss(critics, player, critics.recall(rng), no_k, no_k)
-                critics.adam.descend(new.n * loss, rate)  # a sum over tasks keeps them apart
-            parts.require_bounded(loss, "critic")
+class FromScratch(hmcn.Stage2):
+    """Table 2, where each task has a small critic of its own, which learns from a replay of its trials."""
 
-            scored = parts.is_scored(trial, settings.trials)
-            if scored or player is actors:
-                hmcn.teach(actors, q_function, seen, kept_states=torch.empty(0))  # Eq. 4
-            if scored:
-                yield Snapshot(actors.exported())
+    settings: Settings
+
+    def __init__(self, learner: ActorCritic, n: int, settings: Settings, rng: Generator) -> None:
+        core.Stage2.__init__(self, learner, n, settings, rng)  # there is no shared critic to set up
+        self.space = learner.actions
+        self.scales = learner.new_scales(n)
+        nets, random = hmcn.fresh_actors(learner, n, settings, rng)
+        self.actors = hmcn.Actors(nets, self.scales, random)
+        size = learner.n_observations
+        self.critics = Stack.fresh([size + self.space.size, settings.basic_width, 1], n, self.space, rng)
+        self.adam = hmcn.Adam([self.critics.weights])
+        self.widths = [size, 1 if isinstance(self.space, Discrete) else self.space.size, 1, size, 1]
+        self.replay = core.Replay(n, sum(self.widths))
+
+    def q_function(self, states: Tensor, actions: Tensor) -> Tensor:
+        shape = (*states.shape[:2], actions.shape[-2], -1)
+        actions = actions / self.scales.action_spread
+        pairs = torch.cat([states[:, :, None].expand(shape), actions.expand(shape)], -1)  # [N, B, C, S + A]
+        return self.scales.value(self.critics(pairs.flatten(1, 2)).reshape(shape[:3]))
+
+    def read(self, steps: Steps) -> core.QFunction:
+        """Train the critics by Eq. 5."""
+        if self.settings.scaled:
+            self.scales.update(steps, self.settings.ac_gamma)
+        self.replay.add(torch.dstack(steps[:5]).float(), steps.valid)
+        for _ in range(self.settings.adapt_steps):
+            loss = hmcn.critic_loss(
+                self.q_function, self.q_function, self.actors, self.recall(), self.settings.ac_gamma
+            )
+            self.adam.descend(len(self.k) * loss, self.settings.ac_rate)  # a sum over tasks keeps them apart
+        require_bounded(loss, "critic")
+        return self.q_function
+
+    def recall(self) -> Steps:
+        states, actions, rewards, next_states, stops = self.replay.sample(32, self.rng).split(self.widths, -1)
+        if isinstance(self.space, Discrete):
+            actions = actions[..., 0].long()
+        terminated = stops[..., 0] > 0
+        return Steps(states, actions, rewards[..., 0], next_states, terminated, terminated, terminated | True)
 
 
 # ----------------------------------------------- MAML -----------------------------------------------
+
+NOISE = 0.5  # the standard deviation that a continuous policy's trials add before the tanh
+RATES = 30, 100, 300, 10, 3, 1, 0.3, 0.1, 0.03, 0.01  # what stage 1 tries as `maml_rate`
 
 
 class Batch(NamedTuple):
@@ -187,28 +143,25 @@ class Batch(NamedTuple):
     actions: Tensor  # [N, B, A], encoded
     weight: Tensor  # [N, B], sums to 1 for each task; 0 in the padding
     advantage: Tensor  # [N, B], standardised for each task
-    horizon: int
 
     def first(self, n: int) -> Batch:
-        states, actions, weight, advantage = (column[:n] for column in self[:4])
-        return Batch(states, actions, weight, advantage, self.horizon)
+        return Batch(*(column[:n] for column in self))
 
 
 def advantages(returns: Tensor, features: Tensor, weight: Tensor) -> Tensor:
     """Subtract each task's linear baseline from its returns (Duan et al. 2016), and standardise."""
 
-    def standardise(x: Tensor, least: float) -> Tensor:
-        x = x - x[:, :1]  # a constant becomes exactly 0
+    def standardise(x: Tensor, least: float = 1e-30) -> Tensor:
+        x = x.double() - x[:, :1]  # a constant becomes exactly 0
         x = x - (weight * x).sum(1, keepdim=True)
         variance = (weight * x**2).sum(1, keepdim=True)
         return x / (variance.sqrt() + least)
 
-    returns = standardise(returns.double(), 1e-30)  # [N, B, 1]
-    x = standardise(features.double(), 1e-30)  # [N, B, features]
+    returns = standardise(returns)  # [N, B, 1]
+    x = standardise(features)  # [N, B, features]
     ridge = 1e-4 * torch.eye(x.shape[-1])
-    gram = x.mT @ (weight * x)
-    moments = x.mT @ (weight * returns)
-    fit = torch.linalg.solve(gram + ridge, moments)
+    weighted = (weight * x).mT
+    fit = torch.linalg.solve(weighted @ x + ridge, weighted @ returns)
     return standardise(returns - x @ fit, 1e-8).float()
 
 
@@ -229,209 +182,220 @@ def conjugate_gradients(times: Callable[[Tensor], Tensor], target: Tensor) -> Te
     return x
 
 
-def trials_per_step(horizon: int) -> int:
-    return int(np.clip(1000 // horizon, 2, 25))
-
-
-class MAML(parts.Learner):
+class MAML(core.Learner):
     """Finn et al. 2017: a 2 x 100 policy, placed so that one policy-gradient step fits a task."""
 
     name = "maml"
-    Settings = Settings
+    settings_class = Settings
+    settings: Settings
 
-    def __init__(self, n_observations: int, actions: Actions, settings: Any) -> None:
-        super().__init__(n_observations, actions, settings)
-        self.actor_sizes = [n_observations, 100, 100, actions.size]
-        fresh = Stack.fresh(self.actor_sizes, 1, actions, settings.rng("first weights"))
+    def build(self, rng: Generator) -> None:
+        fresh = Stack.fresh(self.actor_sizes(self.settings), 1, self.actions, rng)
         self.start = nn.Parameter(fresh.weights)  # [1, P]
 
-    def check_training(self, horizon: int) -> None:
-        n, trials = self.batch_sizes(horizon)
-        least = 3 * n * trials * horizon
-        require(least <= self.settings.max_steps, f"MAML needs max_steps of {least:,} or more")
-        held = n * self.floats_in_stage_2(horizon, self.settings)
-        parts.require_fits(held, "one step of MAML", "lower the horizon or the size of observations")
+    def actor_sizes(self, settings: Settings) -> list[int]:
+        return [self.n_observations, 100, 100, self.actions.size]
 
-    def batch_sizes(self, horizon: int) -> tuple[int, int]:
+    def batch_sizes(self) -> tuple[int, int]:
         """Return the number of tasks for an outer step, and of trials for an inner one."""
-        trials = trials_per_step(horizon)
-        wanted = np.clip(20_000 // (trials * horizon), 20, 100)
-        room = parts.MAX_FLOATS // self.floats_in_stage_2(horizon, self.settings)
+        trials = int(np.clip(1000 // self.horizon, 2, 25))
+        wanted = np.clip(20_000 // (trials * self.horizon), 20, 100)
+        room = 10**8 // (trials * self.horizon * sum(self.actor_sizes(self.settings)))
         return int(np.clip(room, 5, wanted)), trials
 
-    def floats_in_stage_2(self, horizon: int, settings: Any) -> int:
-        trials = trials_per_step(horizon)
-        weights = sum(count_weights(self.actor_sizes))
-        return 8 * weights + 10 * trials * horizon * sum(self.actor_sizes)
+    def planned_steps(self) -> int:
+        """Return the least that it needs. It stops early rather than pass `max_steps`."""
+        n, trials = self.batch_sizes()
+        batches = 3 if self.settings.maml_rate else 3 + len(RATES)  # one sets the scales, two make an update
+        return batches * n * trials * self.horizon
 
     def stack(self, weights: Tensor) -> Stack:
-        return Stack(self.actor_sizes, weights, self.actions)
+        return Stack(self.actor_sizes(self.settings), weights, self.actions)
 
     def exported(self, weights: Tensor) -> Stack:
         """Return policies that take raw observations."""
         return self.stack(weights).unscaled(self.scales)
 
-    def batch(self, rollouts: list[Steps], n: int, horizon: int) -> Batch:
+    def explore(self, actors: Stack, rng: Generator, observations: Array, playing: Array) -> Array:
+        outputs = actors.outputs(observations)
+        if not isinstance(self.actions, Discrete):
+            outputs = rng.normal(outputs, NOISE)
+        return self.actions.sample(outputs, rng)
+
+    def log_likelihood(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        """Return the log-probability that `explore` takes encoded `actions`, [N, B], up to a constant."""
+        if isinstance(self.actions, Discrete):
+            return (actions * self.actions.log_policy(outputs)).sum(-1)
+        return -self.divergence(actions.clamp(-0.9999999, 0.9999999).atanh(), outputs)
+
+    def divergence(self, old: Tensor, new: Tensor) -> Tensor:
+        """Return the KL divergence of `explore` between two sets of outputs, [N, B]."""
+        if isinstance(self.actions, Discrete):
+            old = self.actions.log_policy(old)
+            return (old.exp() * (old - self.actions.log_policy(new))).sum(-1)
+        return (new - old).square().sum(-1) / (2 * NOISE**2)
+
+    def batch(self, rollouts: list[Steps], n: int) -> Batch:
         """Join rollouts of whole episodes. In each, the n tasks have equal runs of consecutive rows."""
+        pieces = []
+        for steps in rollouts:
+            returns = core.discounted(steps.rewards, self.settings.gamma * ~steps.ended)
+            clock = steps.valid.cumsum(1) / self.horizon
+            columns = [steps.states, self.actions.encode(steps.actions), returns, clock, steps.valid]
+            piece = torch.dstack(columns).where(steps.valid[..., None], 0)
+            pieces.append(piece.view(n, -1, piece.shape[-1]))
+        rows = torch.cat(pieces, 1)  # [N, B, S + A + 3]
 
-        def joined(column: Callable[[Steps], Tensor]) -> Tensor:  # [N, B, features]
-            pieces = []
-            for steps in rollouts:
-                per_task = steps.valid.numel() // n
-                pieces.append(column(steps).reshape(n, per_task, -1))
-            return torch.cat(pieces, 1)
-
-        def returns_of(steps: Steps) -> Tensor:
-            rewards = steps.rewards.where(steps.valid, 0)
-            return parts.discounted(rewards, self.settings.gamma, steps.ended)
-
-        valid = joined(lambda steps: steps.valid)
-        order = (~valid[..., 0]).byte().argsort(stable=True)  # the padding goes last, and most of it is cut
-        order = order[:, : valid.sum(1).max()]
-
-        def packed(column: Callable[[Steps], Tensor]) -> Tensor:
-            cleaned = joined(column).where(valid, 0)
-            return cleaned.take_along_dim(order[..., None], 1)
-
-        states = self.scales.standard(packed(lambda steps: steps.states))
-        actions = packed(lambda steps: taken(steps, self.actions))
-        clock = packed(lambda steps: steps.valid.cumsum(1) / horizon)
-        mask = packed(lambda steps: steps.valid).double()
-        weight = mask / mask.sum(1, keepdim=True)
+        valid = rows[..., -1:].long()
+        order = (-valid).argsort(dim=1, stable=True)  # the padding goes last
+        rows = rows.take_along_dim(order[:, : valid.sum(1).max()], 1)  # and most of it is cut
+        widths = [self.n_observations, self.actions.size, 1, 1, 1]
+        states, actions, returns, clock, mask = rows.split(widths, -1)
+        states = self.scales.standard(states)
+        weight = mask.double() / mask.sum(1, keepdim=True)
         sketch = states @ self.scales.sketch
         features = torch.cat([sketch, sketch**2, clock, clock**2, clock**3], -1)
-        advantage = advantages(packed(returns_of), features, weight)
-        return Batch(states, actions, weight[..., 0].float(), advantage[..., 0], horizon)
+        advantage = advantages(returns, features, weight)
+        return Batch(states, actions, weight[..., 0].float(), advantage[..., 0])
 
     def inner_step(self, weights: Tensor, batch: Batch, second_order: bool = False) -> Tensor:
         """Take one REINFORCE step for each task, from `weights` [N, P]."""
         outputs = self.stack(weights)(batch.states)
-        log_likelihood = self.actions.log_likelihood(outputs, batch.actions)
+        log_likelihood = self.log_likelihood(outputs, batch.actions)
         gain = (batch.weight * batch.advantage * log_likelihood).sum()
         (gradient,) = torch.autograd.grad(gain, weights, create_graph=second_order)
-        return weights + self.settings.maml_rate / batch.horizon * gradient
+        return weights + self.settings.maml_rate / self.horizon * gradient
 
     def objective(self, start: Tensor, before: Batch, after: Batch, old: Tensor) -> tuple[Tensor, Tensor]:
         """Return TRPO's surrogate gain and KL divergence, of the adapted policies against `old` outputs."""
         n = len(old)
         adapted = self.inner_step(start.expand(n, -1), before, not self.settings.first_order)
         outputs = self.stack(adapted)(after.states)
-        log_new = self.actions.log_likelihood(outputs, after.actions)
-        log_old = self.actions.log_likelihood(old, after.actions)
+        log_new = self.log_likelihood(outputs, after.actions)
+        log_old = self.log_likelihood(old, after.actions)
         ratio = (log_new - log_old).exp()
         gain = (after.weight * after.advantage * ratio).sum() / n
-        kl = (after.weight * self.actions.divergence(old, outputs)).sum() / n
+        kl = (after.weight * self.divergence(old, outputs)).sum() / n
         return gain, kl
 
     def outer_step(self, before: Batch, after: Batch, old: Tensor) -> None:
         """Take a step of TRPO: the natural gradient by conjugate gradients, then a line search."""
         gain, _ = self.objective(self.start, before, after, old)
         (gradient,) = torch.autograd.grad(gain, self.start)
-        parts.require_bounded(gradient.norm(), "policy")
+        require_bounded(gradient.norm(), "policy")
         few = len(old) // 5  # the curvature is the costly part, and needs fewer tasks
         _, kl = self.objective(self.start, before.first(few), after.first(few), old[:few])
         (slope,) = torch.autograd.grad(kl, self.start, create_graph=True)
 
         def fisher_times(vector: Tensor) -> Tensor:
-            (product,) = torch.autograd.grad((slope * vector).sum(), self.start, retain_graph=True)
-            return product + 0.01 * vector
+            (product,) = torch.autograd.grad(slope, self.start, vector, retain_graph=True)
+            return product + 0.01 * vector  # with Finn's 1e-5, the start comes to favour one of two arms
 
         limit = self.settings.maml_kl
         step = conjugate_gradients(fisher_times, gradient)
         step *= (2 * limit / ((step * gradient).sum() + 1e-12)).sqrt()
-        for _ in range(10):
+        for _ in range(15):
             new_gain, kl = self.objective(self.start + step, before, after, old)
             if new_gain > gain and kl <= limit:
                 self.start.data += step
                 return
             to_limit = (0.9 * limit / kl.detach()).sqrt()  # the divergence grows as the step's square
-            at_most = 0.9 if kl > limit else 0.6
-            step *= to_limit.nan_to_num(0.1).clamp(0.1, at_most)
+            step *= to_limit.nan_to_num(0.1).clamp(0.1, 0.8)
 
-    def meta_train(self, family: Tasks, progress: parts.Progress) -> None:
+    def stage_1(self, family: core.Tasks, progress: core.Progress) -> None:
         settings = self.settings
         rng = settings.rng("stage 1")
-        log = parts.Log(self, settings.maml_updates, progress)
-        horizon = horizon_of(family)
-        n, trials = self.batch_sizes(horizon)
-        pool = family.sample(settings.train_tasks or n * settings.maml_updates, rng)
+        log = core.Log(self, settings.maml_updates, progress)
+        n, trials = self.batch_sizes()
+        weights = self.start.expand(n, -1)  # a view, so it follows the outer steps
 
-        def play(weights: Tensor, task: Array) -> Steps:
-            policy = self.exported(weights).policy(rng, explore=True)
-            rows = task.repeat(trials) % len(pool)
-            with Episodes(pool, rows, rng) as episodes:
-                steps = rollout(episodes, policy)
+        def play(pool: core.Tasks, task: Array, weights: Tensor, rng: Generator = rng) -> Steps:
+            episodes = core.Episodes(pool, task.repeat(trials), rng)
+            steps = core.rollout(episodes, partial(self.explore, self.exported(weights), rng))
             self.train_steps += int(steps.valid.sum())
             return steps
 
-        self.scales.update(play(self.start.expand(n, -1), np.arange(n)))
-        for update in range(settings.maml_updates):
-            if self.train_steps + 2 * n * trials * horizon > settings.max_steps:
+        for pool, task in core.rounds(family, settings.maml_updates, n, settings.train_tasks, rng):
+            if self.train_steps + 2 * n * trials * self.horizon > settings.max_steps:
                 break
-            task = np.arange(update * n, (update + 1) * n)
-            weights = self.start.expand(n, -1)
-            before = self.batch([play(weights, task)], n, horizon)
+            if settings.scaled and log.done == 0:
+                self.scales.update(play(pool, task, weights), settings.gamma)
+            before = self.batch([play(pool, task, weights)], n)
+            if not self.settings.maml_rate:
+                self.measure_rate(weights, before, partial(play, pool, task))
             adapted = self.inner_step(weights, before).detach()
-            steps = play(adapted, task)
-            after = self.batch([steps], n, horizon)
-            old = self.stack(adapted)(after.states)
-            self.outer_step(before, after, old)
+            steps = play(pool, task, adapted)
+            after = self.batch([steps], n)
+            self.outer_step(before, after, self.stack(adapted)(after.states))
             log.end_update(steps=0)  # `play` has counted them
-            log.end_round(steps.rewards.sum(1).numpy())
+            log.end_round(steps.rewards.sum(1).mean().item())
 
-    def stage_2(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Snapshot]:
-        """Each inner step uses `trials_per_step` trials. A score taken sooner uses the trials so far."""
-        base = self.start.detach().expand(new.n, -1)
-        rollouts: list[Steps] = []
-        player = self.exported(base)
-        yield Snapshot(player)
+    def measure_rate(self, weights: Tensor, before: Batch, play: Callable[..., Steps]) -> None:
+        """Settle on the rate whose adapted policies earn most. The first stays unless one surely beats it."""
+        n = len(weights)
+        earned = []
+        for rate in RATES:
+            self.settings = self.settings.but(maml_rate=rate)
+            rng = self.settings.rng("stage 2")  # every rate gets the same luck
+            steps = play(self.inner_step(weights, before), rng)
+            earned.append(steps.rewards.view(n, -1).sum(1))
+        lead = torch.stack(earned) - earned[0]  # [rates, N]
+        sure_lead = lead.mean(1) - 3 * lead.std(1) / n**0.5  # less three standard errors
+        self.settings = self.settings.but(maml_rate=RATES[sure_lead.argmax()])
 
-        for trial in range(1, settings.trials + 1):
-            rollouts.append(new.trial(player.policy(rng, explore=True)))
-            scored = parts.is_scored(trial, settings.trials)
-            complete = len(rollouts) == trials_per_step(new.horizon)
-            if scored or complete:
-                batch = self.batch(rollouts, new.n, new.horizon)
-                base.requires_grad_()
-                weights = self.inner_step(base, batch).detach()
-                parts.require_bounded(weights.abs().max(), "policy")
-                if trial > len(rollouts):
-                    weights = self.restrained(base.detach(), weights, batch)
-                adapted = self.exported(weights)
-            if scored:
-                yield Snapshot(adapted)
-            if complete:
-                base = weights
-                player = adapted
-                rollouts = []
-
-    def restrained(self, base: Tensor, weights: Tensor, batch: Batch) -> Tensor:
-        """Shorten a later step to a KL divergence of about 0.03. Only the first was trained to fit."""
-        old = self.stack(base)(batch.states)
-        new = self.stack(weights)(batch.states)
-        kl = (batch.weight * self.actions.divergence(old, new)).sum(1, keepdim=True)  # [N, 1]
-        share = (0.03 / kl.clamp(min=0.03)).sqrt()
-        return base.lerp(weights, share)
+    def stage_2(self, n: int, settings: Settings, rng: Generator) -> core.Stage2:
+        return InnerSteps(self, n, settings, rng)
 
 
-# --------------------------------------- All four algorithms ---------------------------------------
+class InnerSteps(core.Stage2):
+    """MAML's stage 2. Each step uses as many trials as in stage 1. A score taken sooner uses those so far."""
 
-ALGORITHMS: dict[str, Any] = {kind.name: kind for kind in (ActorCritic, MAML, MetaCritic, hmcn.HMCN)}
+    def __init__(self, maml: MAML, n: int, settings: Settings, rng: Generator) -> None:
+        super().__init__(maml, n, settings, rng)
+        self.maml = maml
+        self.base = maml.start.detach().expand(n, -1)
+        self.players = maml.exported(self.base)
+        self.rollouts: list[Steps] = []
+        self.first_step = True
+
+    def act(self, observations: Array, playing: Array) -> Array:
+        return self.maml.explore(self.players, self.rng, observations, playing)
+
+    def learn(self, steps: Steps) -> None:
+        self.rollouts.append(steps)
+        _, trials = self.maml.batch_sizes()
+        if len(self.rollouts) == trials:
+            self.base = self.stepped()
+            self.players = self.maml.exported(self.base)
+            self.rollouts = []
+            self.first_step = False
+
+    def taught_actors(self) -> Stack:
+        return self.maml.exported(self.stepped()) if self.rollouts else self.players
+
+    @torch.enable_grad()
+    def stepped(self) -> Tensor:
+        """Take a step. A later one is cut to a KL divergence of 0.03: only the first was trained to fit."""
+        maml = self.maml
+        batch = maml.batch(self.rollouts, len(self.base))
+        weights = maml.inner_step(self.base.detach().requires_grad_(), batch).detach()
+        require_bounded(weights, "policy")
+        if self.first_step:
+            return weights
+        old = maml.stack(self.base)(batch.states)
+        new = maml.stack(weights)(batch.states)
+        kl = (batch.weight * maml.divergence(old, new)).sum(1, keepdim=True)  # [N, 1]
+        return self.base.lerp(weights, (0.03 / kl.clamp(min=0.03)).sqrt())
 
 
-@parts.library_call()
-def train(algorithm: str, family: Tasks, *, progress: parts.Progress = parts.ignore, **overrides: Any) -> Any:
-    """Run stage 1 of "ac" (which has none), "maml", "mc" or "hmcn". Pass the result to `hmcn.adapt`."""
+# --------------------------------------- All five algorithms ---------------------------------------
+
+KINDS = ActorCritic, MAML, MetaCritic, hmcn.HMCN, hmcn_plus.HMCNPlus
+ALGORITHMS: dict[str, type[core.Learner]] = {kind.name: kind for kind in KINDS}
+load = core.load
+
+
+def train(algorithm: str, family: core.Tasks, **overrides: Any) -> Any:
+    """Run stage 1 of "ac" (which has none), "maml", "mc", "hmcn" or "hmcn+". Pass the result to `adapt`."""
     require(algorithm in ALGORITHMS, f"algorithm must be one of {list(ALGORITHMS)}, not {algorithm!r}")
-    kind = ALGORITHMS[algorithm]
-    if issubclass(kind, hmcn.HMCN):
-        return hmcn.meta_train(family, kind=kind, progress=progress, **overrides)
-    learner = kind.untrained(family, **overrides)
-    if kind is MAML:
-        learner.meta_train(family, progress)
-    return learner.requires_grad_(False)
-
-
-def load(path: str | Path) -> Any:
-    """Read what `hmcn.save` wrote, for any of the four algorithms."""
-    return hmcn_files.load(path, list(ALGORITHMS.values()))
+    return ALGORITHMS[algorithm].trained(family, **overrides)

@@ -55,9 +55,11 @@ class Family:
     n_actions: int  # discrete: `step` gets integers [rows]
     action_size: int  # continuous: `step` gets floats [rows, action_size] in [-1, 1]
     horizon: int
-    settings: dict[str, Any] = {}  # overrides of hmcn.Settings
+    settings: dict[str, Any] = {}  # overrides of any learner's settings, such as budgets
+    hmcn_settings: dict[str, Any] = {}  # further ones for HMCN and its baselines
+    plus_settings: dict[str, Any] = {}  # further ones for HMCN+
     paper_settings: dict[str, Any] = {}  # further ones under the preset "paper"
-    baseline_settings: dict[str, Any] = {}  # overrides of what only baselines.Settings has
+    baseline_settings: dict[str, Any] = {}  # further ones for AC and MAML
     params: Array = np.empty(0)  # [tasks, ...], hidden from learners
     columns: tuple[str, ...] = ()  # the names of a task's parameters, if it is a row of them
 
@@ -128,8 +130,8 @@ class Bandit(Family):
     """
 
     horizon = 1
-    baseline_settings = dict(maml_updates=10)
-    paper_settings = dict(train_tasks=200, actors=32, segment=10, life=10)
+    baseline_settings = dict(maml_updates=10, adapt_steps=32)
+    paper_settings = dict(train_tasks=200, actors=32, segment=10, life=10, adapt_steps=32)
 
     def __init__(self, arms: int = 4) -> None:
         whole = isinstance(arms, int | np.integer)
@@ -137,7 +139,8 @@ class Bandit(Family):
         require(whole and 2 <= arms <= MAX_ARMS, rule)
         self.n_actions = arms
         updates = min(60 * max(arms, 4), 650)
-        self.settings = dict(updates=updates, trials=25, test_tasks=1000)
+        self.settings = dict(updates=updates, trials=25, test_tasks=1000, adapt_steps=16)
+        self.hmcn_settings = dict(updates=800 * min(max(arms - 3, 1), 3), actors=32)
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.dirichlet(np.ones(self.n_actions), n)
@@ -181,14 +184,15 @@ class CartPole(Family):
     n_actions = 2
     horizon = 200
     columns = "length", "mass", "motor"
-    paper_settings = dict(life=20)
+    hmcn_settings = dict(updates=2200, adapt_steps=96)
+    paper_settings = dict(life=20, adapt_steps=32)
 
     def __init__(self, length: Range = 0.5, mass: Range = 0.1, reversed: float = 0.0) -> None:
         require(0 <= reversed <= 1, f"reversed must be from 0 to 1, not {reversed}")
         self.length = length
         self.mass = mass
         self.reversed = reversed
-        self.settings = dict(updates=200 if reversed else 150)
+        self.settings = dict(updates=200 if reversed else 150, adapt_steps=32)
         if not reversed:  # then one controller suits all, and it is quickly learned
             self.baseline_settings = dict(maml_updates=40)
         ends = [np.broadcast_to(bounds, 2) for bounds in (length, mass, 1)]
@@ -256,6 +260,8 @@ class MountainCar(Family):
     columns = ("goal height",)
     termination = "goal reached"
     settings = dict(updates=500)
+    hmcn_settings = dict(updates=3000)
+    plus_settings = dict(adapt_steps=64)
     paper_settings = dict(train_tasks=1000, life=600)
 
     def __init__(self, height: Range = (0.2, 1.0)) -> None:
@@ -309,6 +315,7 @@ class Walk(Family):
     """A walk in the plane, from (0, 0) to a hidden goal."""
 
     columns = "goal x", "goal y"
+    plus_settings = dict(adapt_steps=96)
     square: tuple[float, float]  # the ends of each axis in a scene
 
     def check(self, params: Array) -> None:
@@ -505,6 +512,7 @@ class Gym(Family):
             require(is_pair, "the environment's reset must return (observation, info)")
             observations.append(self.read(start[0]))
             worker.steps_left = min(worker.limit, self.horizon)
+            worker.task = index
             pool.running[number] = worker
         return self.state_of(numbers, observations)
 
@@ -539,6 +547,12 @@ class Gym(Family):
 
     def observe(self, state: Array) -> Array:
         return state[:, 1:]
+
+    def end_episodes(self) -> None:
+        """Drop the running episodes, and keep their environments for their tasks' next ones."""
+        for worker in self.pool.running.values():
+            self.pool.idle[worker.task].append(worker)
+        self.pool.running.clear()
 
     def close(self) -> None:
         """Close every environment of these tasks, which ends their running episodes."""
@@ -614,6 +628,7 @@ class Worker:
     limit: float  # its own time limit, or infinity
     bounds: Array
     steps_left: float = 0
+    task: int = 0
 
 
 class Pool:

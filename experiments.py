@@ -21,7 +21,7 @@ from hmcn.commands import baselines, imports, jobs, plots, subcommands, tables, 
 
 def compare(
     family: Any,
-    algorithms: Sequence[str] = ("ac", "maml", "mc", "hmcn"),
+    algorithms: Sequence[str] = tuple(baselines.ALGORITHMS),
     seeds: int = 5,
     test_family: Any = None,
     workers: int = 1,
@@ -30,8 +30,8 @@ def compare(
     """Train and test each algorithm with each seed, and return the dict that `--json` would hold.
 
     `family` is a family of tasks, or a string that `--task` accepts. The test tasks come from
-    `test_family`, by default the same family. `settings` are a `preset` and fields of
-    `baselines.Settings`. The seeds are `seed`, by default 0, and those that follow it.
+    `test_family`, by default the same family. `settings` are a `preset` and any settings; each
+    algorithm gets those that it has. The seeds are `seed`, by default 0, and those that follow it.
 
     The number of `workers` changes no score. They need the families as strings, which each loads for
     itself, and a script must then call this under `if __name__ == "__main__":`. An object may depend on
@@ -44,7 +44,7 @@ def compare(
     if workers > 1 and len(task.names()) < 2:
         warnings.warn("a family object runs in one process; for more, give 'FILE.py:NAME'", stacklevel=2)
         workers = 1
-    entries = {name: jobs.Job(name, task, settings) for name in algorithms}
+    entries = jobs.side_by_side(algorithms, task, settings)
     try:
         return jobs.run_entries(entries, seeds, workers)
     finally:

@@ -4,23 +4,12 @@ A critic is trained over a family of tasks, frozen, and then teaches a fresh act
 
     critic = hmcn.meta_train(family)                  # stage 1
     run = hmcn.adapt(critic, family.sample(100, 1))   # stage 2, and the actors' scores
+    agent = hmcn.Agent(critic)                        # or stage 2 on one task, in your own loop
 
-This file follows the paper: settings, Figure 3, Eq. 6, 7 and 8, Table 1 and Table 2. Read it first
-as `preset="paper"` runs it. Then `regression`, `guided` and `imitate` are off, and each call to
-`departures` leaves things as they are. The default departs from the paper in these groups:
-
-    sizes        more outputs of the basic critic and of k, other widths, more and always new tasks
-    inputs       observations, rewards and values are standardised, and states come with sines
-    inference    in the LSTM's place, a linear regression fits the outcomes of past steps (reward,
-                 change of state, termination) to the basic critic's outputs. k holds that fit,
-                 and its error on rewards and changes of state is added to Eq. 8
-    targets      Eq. 8's target looks several steps ahead, and widens the gaps between actions
-    optimiser    far fewer and larger steps, orthogonalised and on a schedule
-    exploration  the critic itself plays, with a bonus for novelty, so stage 1 trains no actors
-    teaching     the actor imitates the critic's better actions, also on states kept from stage 1
-
-A `Stack` is N small nets that run side by side. A `QFunction` is `HMCN.evaluate` with k filled in, and
-its `Evaluation` holds Q. The `Player` is whoever gathers the data: in the paper, the actors.
+This file follows the paper: settings, Figure 3, Eq. 6, 7 and 8, Table 1 and Table 2. It leans on
+hmcn_core/episodes.py for playing tasks, and on hmcn_core/nets.py for layers and for `scales`, the
+running means and spreads that standardise states and values. The rest of hmcn_core/ is upkeep.
+Nothing loops over tasks: they are the first axis of every tensor, and a `Stack` is all their actors.
 
 Shapes: N tasks, T steps, B states, S observations, A actions (or the size of a continuous one),
 C candidate actions, D outputs of the basic critic, K entries of the task embedding k.
@@ -34,203 +23,121 @@ if __name__ == "__main__":  # no traceback for a Ctrl-C while torch loads
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
 import torch
+from numpy import ndarray
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import Tensor
 
-import hmcn_departures as departures
-import hmcn_files
-import hmcn_parts as parts
-from hmcn_files import save
-from hmcn_nets import Adam, Stack, lstm, mlp, run_lstm
-from hmcn_parts import Evaluation, QFunction, Snapshot, use_one_core
-from hmcn_rollouts import (
-    Actions,
-    Array,
-    Discrete,
-    Episodes,
-    NewTasks,
-    Policy,
-    Steps,
-    Tasks,
-    require,
-    rollout,
-    taken,
-)
-from hmcn_scales import Scales
-from hmcn_scoring import STAGE_2, adapt, diagnose, random_scores
-from hmcn_settings import CheckedSettings, group
+if TYPE_CHECKING or __package__ in (None, "", __name__):
+    import hmcn_core as core
+else:  # pasted into a package
+    from . import hmcn_core as core
 
-__all__ = ["meta_train", "adapt", "diagnose", "random_scores", "save", "load", "use_one_core", "STAGE_2"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __path__ = [str(Path(__file__).parent)]  # so that `from hmcn import envs` works in a clone too
 
 # -------------------------------------------- Settings --------------------------------------------
 
-budget = group("budgets")
-size = group("sizes")
-inputs = group("inputs")
-inference = group("inference")
-targets = group("targets")
-optimiser = group("optimiser")
-exploration = group("exploration")
-teaching = group("teaching")
+setting = core.setting
 
 
 @dataclass(frozen=True)
-class Settings(CheckedSettings):
-    """Each setting is a keyword and a flag, as is `seed`.
+class Settings(core.Settings):
+    """Each is a keyword and a flag, as are `seed`, `trials`, `test_tasks`, `score_episodes` and `max_steps`.
 
-    Each line gives the default, the meaning and the limits (0 to 1 if none). `paper=` is the value
-    under that preset, where it differs. docs/method.md says which of those the paper leaves open.
+    A line gives the default, the meaning, the limits (0 to 1 if none), and the value under `preset="paper"`.
     """
 
-    updates: int = budget(650, "updates of the shared nets, M x m", 1, 10**7, paper=20_000)
-    max_steps: int = budget(10**7, "cap on the environment steps of stage 1", 1, 10**12)
-    trials: int = budget(10, "pulls or episodes allowed on a new task", 0, 10**4)
-    test_tasks: int = budget(100, "new tasks to test on", 1, 10**6)
-    score_episodes: int = budget(5, "episodes behind each score of each task", 1, 100)
+    family_tables: ClassVar[tuple[str, ...]] = "settings", "hmcn_settings"
 
-    train_tasks: int = size(0, "fixed pool of training tasks; 0: all are new", 0, 10**6, paper=500)
-    actors: int = size(64, "L, the tasks of a round (Table 1, line 3)", 1, 4096, paper=16)
-    life: int = size(0, "m, the updates of a round, at least an episode's; 0: by horizon", 0, 10**6)
-    segment: int = size(16, "steps of each task in one update", 1, 1024)
-    actor_width: int = size(80, "units in each hidden layer of the actor", 1, 1024)
-    actor_depth: int = size(1, "hidden layers of the actor", 1, 8)
-    basic_width: int = size(64, "hidden units of the basic critic", 1, 1024, paper=20)
-    basic_outputs: int = size(44, "outputs of the basic critic; `regression` adds some", 1, 1024, paper=1)
-    task_width: int = size(64, "hidden units of the task-specified network", 1, 1024, paper=30)
-    embedding: int = size(32, "entries of k; `regression` adds its weights", 1, 1024, paper=3)
-    meta_width: int = size(64, "units in each hidden layer of the meta-critic", 1, 1024, paper=80)
-    meta_depth: int = size(2, "hidden layers of the meta-critic", 1, 8)
+    # Table 1
+    updates: int = setting(2200, "updates of the shared nets, M x m", 1, 10**7, paper=20_000)
+    actors: int = setting(16, "L, the tasks of a round", 1, 4096)
+    life: int = setting(0, "m, the updates of a round, at least an episode's; 0: by horizon", 0, 10**6)
+    segment: int = setting(16, "steps of each task in one update", 1, 1024)
+    train_tasks: int = setting(0, "fixed pool of training tasks; 0: all are new", 0, 10**6, paper=500)
 
-    scaled: bool = inputs(True, "standardise observations, rewards and values", paper=False)
-    sines: int = inputs(32, "fixed random sines of the state that a critic reads", 0, 1024, paper=0)
+    # Section IV-A
+    actor_width: int = setting(80, "units in each hidden layer of the actor", 1, 1024)
+    actor_depth: int = setting(1, "hidden layers of the actor", 1, 8)
+    basic_width: int = setting(32, "hidden units of the basic critic", 1, 1024, paper=20)
+    basic_outputs: int = setting(16, "outputs of the basic critic", 1, 1024, paper=1)
+    task_width: int = setting(48, "hidden units of the task-specified network", 1, 1024, paper=30)
+    embedding: int = setting(16, "entries of k", 1, 1024, paper=3)
+    meta_width: int = setting(48, "units in each hidden layer of the meta-critic", 1, 1024, paper=80)
+    meta_depth: int = setting(2, "hidden layers of the meta-critic", 1, 8)
 
-    regression: bool = inference(True, "infer the task by regression, not by an LSTM", paper=False)
+    # Table 4
+    critic_rate: float = setting(0.005, "learning rate of the shared nets", 0, 1e3, paper=1e-4)
+    actor_rate: float = setting(0.004, "learning rate of the actors in stage 1", 0, 1e3, paper=1e-4)
+    adapt_rate: float = setting(0.01, "learning rate of the actor in stage 2", 0, 1e3, paper=1e-3)
+    epsilon: float = setting(0.1, "the exploration rate falls from 1 towards this")
+    gamma: float = setting(0.99, "discount factor", 0, 0.9999)
 
-    gamma: float = targets(0.99, "discount factor, at most", 0, 0.9999)
-    myopia: float = targets(5.0, "lowers gamma towards 0.9 if time runs out often", 0, 100, paper=0.0)
-    trace: float = targets(0.8, "lambda of the targets; 0: one step", paper=0.0)
-    gap: float = targets(0.95, "share of the advantage added to targets", 0, 0.99, paper=0.0)
+    # What the paper leaves open
+    scaled: bool = setting(True, "standardise inputs and values; the LSTM also reads products", paper=False)
+    decay: bool = setting(True, "warm the rates up, and end the shared nets' at 0", paper=False)
+    sticky: float = setting(0.85, "chance that a random action repeats the last one", paper=0.0)
+    adapt_steps: int = setting(32, "updates of the actor each time it is taught", 1, 10**4)
 
-    critic_rate: float = optimiser(0.016, "learning rate of the shared nets", 0, 1e3, paper=1e-4)
-    actor_rate: float = optimiser(0.01, "rate of the actors of stage 1, unless `guided`", 0, 1e3, paper=1e-4)
-    momentum: float = optimiser(0.3, "Adam's beta 1", 0, 0.999, paper=0.9)
-    orthogonal: bool = optimiser(True, "orthogonalise the shared nets' steps", paper=False)
-    decay: bool = optimiser(True, "raise the rates in short runs, and end them at 0", paper=False)
+    def fitted_to(self, horizon: int) -> Settings:
+        """Settle m, and make a round hold a whole episode."""
+        life = self.life or math.ceil(self.round_steps(horizon) / self.segment)
+        return self.but(life=max(life, math.ceil(horizon / self.segment)))
 
-    epsilon: float = exploration(0.1, "exploration rate at the end of a round, from 1")
-    sticky: float = exploration(0.5, "chance that a random action repeats the last one", paper=0.0)
-    guided: bool = exploration(True, "the critic plays, not the actors", paper=False)
-    curiosity: float = exploration(2.5, "the critic's bonus for novelty; less favours earning", 0, 1e3)
-
-    adapt_steps: int = teaching(0, "updates each time an actor is taught; 0: by horizon", 0, 10**4, paper=32)
-    adapt_rate: float = teaching(0.03, "learning rate of the actor in stage 2", 0, 1e3, paper=1e-3)
-    imitate: bool = teaching(True, "train the actor by cross-entropy, not by Eq. 7", paper=False)
-    kept_states: int = teaching(2048, "states of stage 1 that also serve for teaching", 0, 4096, paper=0)
-
-    def fitted_to(self, horizon: int) -> Any:
-        """Settle the settings that were left at 0, and make a round hold a whole episode."""
-        # A round should give evidence enough, yet leave updates for many rounds.
-        steps = min(max(16 * horizon, 64), 320)  # of 16 episodes, within limits
-        life = self.life or math.ceil(steps / self.segment)
-        life = max(life, math.ceil(horizon / self.segment))
-
-        # An actor that chooses only once cannot pile up its errors, so it needs less teaching.
-        adapt_steps = self.adapt_steps or (16 if horizon == 1 else 64)
-        return replace(self, life=life, adapt_steps=adapt_steps)
+    def round_steps(self, horizon: int) -> int:
+        """48 episodes give evidence enough, but a round must leave updates for many more."""
+        return min(48 * horizon, 640)
 
 
 # ---------------------------------- Figure 3: the three shared nets ----------------------------------
 
 
-class HMCN(parts.Learner):
+class HMCN(core.Critic):
     """Q(s, a, k) = meta-critic(basic critic(s, a), k), where k = task-specified network(past steps).
 
     The fourth net is the actor. Each task has its own: see `Actors`.
     """
 
     name = "hmcn"
-    Settings = Settings
+    settings_class: ClassVar[type[Settings]] = Settings
+    settings: Settings
 
-    def __init__(self, n_observations: int, actions: Actions, settings: Any) -> None:
-        super().__init__(n_observations, actions, settings)
-        rng = settings.rng("first weights")
-
-        # The basic critic.
-        self.basic_critic, n_basic = self.make_basic_critic(rng)
-
-        # The task-specified network, which is an LSTM in the paper.
-        n_task = settings.embedding
-        self.regression = None
-        if settings.regression:
-            self.regression = departures.Regression(self.scales, n_basic, rng)
-            n_task += self.regression.n_outcomes
-        else:
-            n_step = n_observations + actions.size + 2  # see `trajectory`
-            self.lstm = lstm(n_step, settings.task_width, rng)
-            self.embed = mlp([settings.task_width, settings.embedding], rng)
-
-        # The meta-critic.
+    def build(self, rng: Generator) -> None:
+        """Table 1, lines 1 and 2."""
+        settings = self.settings
+        n_pair = self.n_observations + self.actions.size
         hidden = [settings.meta_width] * settings.meta_depth
-        self.meta_critic = mlp([n_basic + n_task, *hidden, 1], rng)
+        self.basic_critic = core.MLP([n_pair, settings.basic_width, settings.basic_outputs], rng)
+        self.meta_critic = core.MLP([settings.basic_outputs + settings.embedding, *hidden, 1], rng)
 
-        self.notes = departures.Notes(n_observations, settings)  # for `scaled` and `kept_states`
+        # The task-specified network is an LSTM and a linear layer. `trajectory` lists its inputs.
+        n_effects = self.scales.n_changes + 1  # the change of state, in at most 16 numbers, and the reward
+        n_products = self.actions.size * n_effects if settings.scaled else 0
+        self.lstm = core.LSTM(n_pair + 2 + n_products, settings.task_width, rng)
+        self.embed = core.MLP([settings.task_width, settings.embedding], rng)
 
-    def make_basic_critic(self, rng: Generator) -> tuple[nn.Module, int]:
-        """Return the basic critic and the number of its outputs. The MC baseline overrides this."""
-        sizes = [self.scales.n_inputs, self.settings.basic_width, self.settings.basic_outputs]
-        if self.settings.regression:
-            sizes[-1] += departures.count_outcomes(self.scales)
-        return mlp(sizes, rng), sizes[-1]
-
-    def evaluate(self, k: Tensor, states: Tensor, actions: Tensor) -> Evaluation:
+    def evaluate(self, k: Tensor, states: Tensor, actions: Tensor) -> Tensor:
         """Return Q(s, a, k) [N, B, C], of standard states [N, B, S] and encoded actions [..., C, A].
 
         k is [N, B, K], or [N, 1, K] if it is the same for all states of a task.
         """
-        pairs = self.scales.inputs(states, actions)  # [N, B, C, inputs]
-        basic = self.basic_critic(pairs)  # [N, B, C, D]
-        if self.regression:
-            return self.regression.evaluate(self.meta_critic, basic, k, self.scales)  # a departure
-        k = k[:, :, None].expand(*basic.shape[:3], -1)  # [N, B, C, K]
-        q = self.meta_critic(torch.cat([basic, k], -1))  # [N, B, C, 1]
-        return Evaluation(self.scales.value(q[..., 0]), basic)
+        # An MLP reads the concatenation of its arguments.
+        basic = self.basic_critic(states[:, :, None], actions / self.scales.action_spread)  # [N, B, C, D]
+        q = self.meta_critic(basic, k[:, :, None])  # [N, B, C, 1]
+        return self.scales.value(q[..., 0])
 
-    def forward(self, states: Tensor, k: Tensor, actions: Tensor | None = None) -> Tensor:
-        """Return Q [N, ..., C] of `actions` [C, A], by default of every discrete action.
+    def stage_1(self, family: core.Tasks, progress: core.Progress) -> None:
+        Stage1(self).run(family, progress)
 
-        `states` [N, ..., S] are in standard units, as `scales.standard(observations)` gives them.
-        """
-        if actions is None:
-            require(isinstance(self.actions, Discrete), "give the continuous actions to judge, as [C, A]")
-            actions = torch.eye(self.actions.size)
-        shape = (*states.shape[:-1], -1)
-        k = k.expand(shape).flatten(1, -2)  # [N, B, K]
-        states = states.flatten(1, -2)  # [N, B, S]
-        return self.evaluate(k, states, actions).q.view(shape)
-
-    def trajectory(self, steps: Steps) -> Tensor:
-        """Return what the LSTM reads: the (s, a, r) of Eq. 6, and whether each step terminated."""
-        states, _, rewards, terminated = self.scales.standard_columns(steps)
-        actions = taken(steps, self.actions)[:, :, 0] / self.scales.action_spread
-        return torch.cat([states, actions, rewards, terminated], -1)  # [N, T, S + A + 2]
-
-    def new_context(self, n: int) -> Context | departures.RegressionContext:
-        if self.regression:
-            return departures.RegressionContext(self, n)
-        return Context(self, n)
-
-    def stage_2(self, new: NewTasks, settings: Any, rng: Generator, shuffled: bool) -> Iterator[Snapshot]:
-        return train_new_actors(self, new, settings, rng, shuffled)
+    def stage_2(self, n: int, settings: Settings, rng: Generator) -> core.Stage2:
+        return Stage2(self, n, settings, rng)
 
 
 # ------------------------------------- Eq. 6: the task embedding -------------------------------------
@@ -245,239 +152,246 @@ class Context:
     def __init__(self, critic: HMCN, n: int) -> None:
         self.critic = critic
         self.output = torch.zeros(1, n, critic.settings.task_width)  # the LSTM's memory has two parts
-        self.cell = torch.zeros(1, n, critic.settings.task_width)
+        self.cell = torch.zeros_like(self.output)
 
     def embedding(self) -> Tensor:
         """Return k [N, 1, K], after all the steps that were read."""
         return self.critic.embed(self.output[0, :, None])
 
-    def read(self, steps: Steps) -> tuple[Tensor, Tensor]:
+    def read(self, steps: core.Steps) -> tuple[Tensor, Tensor]:
         """Read on, and return k(t) and k(t + 1) for each step t, both [N, T, K]."""
         first_k = self.embedding()
-        trajectory = self.critic.trajectory(steps)
         memory = (self.output, self.cell)
-        outputs, (output, cell) = run_lstm(self.critic.lstm, trajectory, steps.valid, memory)
+        outputs, (output, cell) = self.critic.lstm.read(self.trajectory(steps), steps.valid, memory)
         next_k = self.critic.embed(outputs)
         k = torch.cat([first_k, next_k[:, :-1]], 1)  # k(t) must not have seen the reward of step t
         self.output = output.detach()  # gradients reach back one segment
         self.cell = cell.detach()
         return k, next_k
 
+    def trajectory(self, steps: core.Steps) -> Tensor:
+        """Return what the LSTM reads, [N, T, inputs]: (s, a, r), the termination, and a x (s' - s, r)."""
+        scales = self.critic.scales
+        states, changes, rewards, terminated = scales.standard_steps(steps)
+        actions = self.critic.actions.encode(steps.actions) / scales.action_spread
+        inputs = [states, actions, rewards, terminated]
+        if self.critic.settings.scaled:  # an LSTM is slow to learn which action had which effect
+            effects = torch.cat([changes, rewards], -1)
+            products = actions[..., :, None] * effects[..., None, :]
+            inputs.append(products.flatten(2))
+        return torch.cat(inputs, -1)
 
-# -------------------------------------- Eq. 7: the actor's loss --------------------------------------
+
+# ------------------------------------------ Eq. 7: the actors ------------------------------------------
 
 
-def policy_value(actors: Stack, q_function: QFunction, states: Tensor) -> Tensor:
-    """Return Q(s, pi(s), k) [N, B]. For discrete actions, it is the sum of pi(a|s) Q(s, a, k)."""
-    outputs = actors(states)  # [N, B, A]
-    actions, probabilities = actors.actions.support(outputs)
-    q = q_function(states, actions).q  # [N, B, C]
-    return (probabilities * q).sum(-1)
+def fresh_actors(
+    learner: core.Learner, n: int, settings: Settings, rng: Generator
+) -> tuple[core.Stack, core.RandomActions]:
+    """Return n untrained nets from states to actions, and the random actions that they explore with."""
+    space = learner.actions
+    nets = core.Stack.fresh(learner.actor_sizes(settings), n, space, rng)
+    if learner.horizon > 1:
+        return nets, core.RandomActions(n, space, settings.sticky, rng)
 
-
-def actor_loss(actors: Stack, q_function: QFunction, states: Tensor) -> Tensor:
-    """Eq. 7: theta = argmax Q(s, pi(s), k). The sum over tasks gives each actor its own gradient."""
-    value = policy_value(actors, q_function, states)  # [N, B]
-    return -value.mean(1).sum()
+    # In one step nothing builds up, so nothing sticks. A random arm is one of the least pulled.
+    kind = core.RandomArms if isinstance(space, core.Discrete) else core.RandomActions
+    return nets, kind(n, space, 0, rng)
 
 
 class Actors:
-    """One fresh actor for each of N tasks, with its optimiser."""
+    """One actor for each of N tasks, with its optimiser."""
 
-    def __init__(self, learner: parts.Learner, n: int, scales: Scales, settings: Any, rng: Generator) -> None:
-        self.nets = Stack.fresh(learner.actor_sizes, n, learner.actions, rng)
-        self.adam = Adam([self.nets.weights], settings.momentum)
-        self.random = parts.RandomActions(n, learner.actions, settings.sticky, rng)
+    def __init__(self, nets: core.Stack, scales: core.Scales, random: core.RandomActions) -> None:
+        self.nets = nets
         self.scales = scales
-        self.settings = settings
-        self.rng = rng
+        self.random = random
+        self.adam = Adam([nets.weights])
 
-    def exported(self) -> Stack:
-        """Return a copy of the actors that takes raw observations."""
-        return self.nets.unscaled(self.scales)
+    def act(self, epsilon: float, observations: ndarray, playing: ndarray) -> ndarray:
+        """Play each actor's policy, or with chance `epsilon` a random action."""
+        states = self.scales.standard(torch.from_numpy(observations[:, None]))  # [N, 1, S]
+        outputs = self.nets(states)[:, 0].numpy()
+        actions, _ = self.random.mix(self.nets.actions.sample(outputs, self.random.rng), epsilon)
+        return actions
 
-    def policy(self, q_function: QFunction, epsilon: float) -> Policy:
-        """Return the actors' epsilon-greedy policy, which does not ask the critic."""
-        own_policy = self.exported().policy(self.rng)
+    def value(self, q_function: core.QFunction, observations: Tensor) -> Tensor:
+        """Return Q(s, pi(s), k) [N, B]. For discrete actions, it is the sum of pi(a|s) Q(s, a, k)."""
+        states = self.scales.standard(observations)
+        actions, probabilities = self.nets.actions.support(self.nets(states))
+        return (probabilities * q_function(states, actions)).sum(-1)
 
-        def act(states: Array, playing: Array) -> Array:
-            actions, _ = self.random.mix(own_policy(states, playing), epsilon)
-            return actions
+    def train(self, q_function: core.QFunction, observations: Tensor, rate: float) -> None:
+        """Take one step of Eq. 7: theta = argmax Q(s, pi(s), k). k and the critic are constants here."""
+        value = self.value(q_function, observations) / self.scales.value_spread
+        loss = -value.mean(1).sum()  # the sum over tasks gives each actor its own gradient
+        self.adam.descend(loss, rate)
 
-        return act
-
-    def value(self, q_function: QFunction, states: Tensor, hints: Tensor) -> Tensor:
-        """Return Eq. 8's Q(s', a', k'). Only the other Player, departures.Explorer, needs `hints`."""
-        return policy_value(self.nets, q_function, states)
-
-    def train(self, q_function: QFunction, states: Tensor, rates: Sequence[float]) -> None:
-        """Take a step of Eq. 7, or of imitation, at each rate. k and the critic are constants here."""
-        states = self.scales.standard(states)
-        if self.settings.imitate:
-            departures.imitate(self.nets, self.adam, q_function, states, rates)
-        else:
-            for rate in rates:
-                self.adam.descend(actor_loss(self.nets, q_function, states), rate)
-        parts.require_bounded(self.nets.weights.abs().max(), "actor")
-
-
-Player = Actors | departures.Explorer  # in the paper the actors gather the data; with `guided`, the critic
 
 # -------------------------------------- Eq. 8: the critic's loss --------------------------------------
 
 
-def critic_loss(critic: Any, player: Player, steps: Steps, k: Tensor, next_k: Tensor) -> Tensor:
-    """Eq. 8: beta, phi, varphi = argmin (Q(s, a, k) - r - gamma Q(s', a', k'))^2.
+def critic_loss(
+    q_now: core.QFunction, q_next: core.QFunction, actors: Actors, steps: core.Steps, gamma: float
+) -> Tensor:
+    """Eq. 8: beta, phi, varphi = argmin (Q(s, a, k) - r - gamma Q(s', a', k'))^2, where a' = pi(s').
 
-    The paper prints argmax. a' is the action of whoever plays, and the target is a constant.
+    The paper prints argmax. `q_now` holds k and `q_next` holds k'. The target is a constant.
     """
-    scales = critic.scales
-    states = scales.standard(steps.states)
-    evaluation = critic.evaluate(k, states, taken(steps, critic.actions))
-    q = evaluation.q[..., 0]  # [N, T]
-
+    states = actors.scales.standard(steps.states)
+    taken = actors.nets.actions.encode(steps.actions)[:, :, None]  # [N, T, 1, A]
+    q = q_now(states, taken)[..., 0]  # [N, T]
     target = steps.rewards
     if not steps.terminated.all():  # in a bandit, nothing follows any step
         with torch.no_grad():
-            next_states = scales.standard(steps.next_states)
-            hints = steps.actions.roll(-1, 1)  # where to seek the best continuous action; any would do
-            next_q = player.value(partial(critic.evaluate, next_k), next_states, hints)  # [N, T]
-            target = steps.rewards + scales.gamma * next_q * ~steps.terminated
-            # `gap` and `trace` change this target.
-            target = departures.sharpen(target, q, next_q, critic, player, steps, k)
-
-    errors = (q - target) / scales.value_spread
-    loss = errors.square().mean()
-    return loss + departures.prediction_loss(evaluation, steps, scales)  # 0 without `regression`
+            next_q = actors.value(q_next, steps.next_states)
+        target = steps.rewards + gamma * next_q * ~steps.terminated  # a time limit is no termination
+    errors = (q - target) / actors.scales.value_spread
+    return errors.square().mean()
 
 
 # ------------------------------------ Table 1: meta-training ------------------------------------
 
 
-@parts.library_call()
-def meta_train(
-    family: Tasks, *, kind: type[HMCN] = HMCN, progress: parts.Progress = parts.ignore, **overrides: Any
-) -> HMCN:
-    """Stage 1: train the three shared nets on a family of tasks, and return them frozen.
+class Adam(torch.optim.Adam):
+    """It treats each weight apart, so stacked actors stay apart. Low momentum follows moving targets."""
 
-    `overrides` are a `preset` and fields of Settings. The numbers below are the lines of Table 1.
-    """
-    critic = kind.untrained(family, **overrides)  # 1, 2: init the shared nets
-    settings = critic.settings
-    rng = settings.rng("stage 1")
-    adam = Adam(critic.parameters(), settings.momentum, settings.orthogonal)
-    log = parts.Log(critic, settings.updates, progress)
-    n = settings.actors  # L
-    rounds = math.ceil(settings.updates / settings.life)  # M; the table calls a round an "episode"
-    pool = family.sample(settings.train_tasks or rounds * n, rng)
-    make_player = departures.Explorer if settings.guided else Actors
-    departures.survey(critic, pool, rng)  # with `scaled`, some random play sets the first scales
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        tiny = 1e-12  # keeps the moments of dead units out of slow denormal numbers
+        super().__init__(parameters, betas=(0.5, 0.99), weight_decay=tiny, fused=True)
 
-    for i in range(rounds):  # 3: for episode = 1, ..., M
-        task = np.arange(i * n, (i + 1) * n) % len(pool)  # 4: generate L tasks
-        player = make_player(critic, n, critic.scales, settings, rng)  # 5: init L actors
-        context = critic.new_context(n)
-        units = departures.RewardUnits(critic)  # with `scaled`, evens out tasks that pay unequally
+    def descend(self, loss: Tensor, rate: float) -> None:
+        (group,) = self.param_groups
+        group["lr"] = rate
+        self.zero_grad()
+        loss.backward(inputs=group["params"])  # no other net gets a gradient
+        self.step()
 
-        # 50 updates with m = 20 make rounds of 10, 20 and 20, so that the last ends at a low epsilon.
-        length = log.updates_left % settings.life or settings.life
 
-        with Episodes(pool, task, rng) as episodes:
-            for step in range(length):  # 6: for step = 1, ..., m
+class Stage1:
+    """Trains the three shared nets on a family of tasks. The numbers are the lines of Table 1."""
+
+    def __init__(self, critic: HMCN) -> None:
+        self.critic = critic
+        self.settings = critic.settings
+        self.rng = critic.settings.rng("stage 1")
+
+    def run(self, family: core.Tasks, progress: core.Progress) -> None:
+        settings = self.settings
+        optimiser = self.optimiser()
+        log = core.Log(self.critic, settings.updates, progress)
+        count = math.ceil(settings.updates / settings.life)  # M; the table calls a round an "episode"
+
+        # 3, 4: for episode = 1, ..., M, generate L tasks.
+        for pool, task in core.rounds(family, count, settings.actors, settings.train_tasks, self.rng):
+            self.start_round()
+            self.episodes = core.Episodes(pool, task, self.rng)
+
+            # 6: for step = 1, ..., m. If m does not divide the updates, the first round is the short one.
+            remainder = (settings.updates - log.done) % settings.life
+            for step in range(remainder or settings.life):
                 # 7, 8, 9: sample data from each task. Every batch has all L tasks, side by side.
                 epsilon = settings.epsilon ** (step / settings.life)
-                q_function = partial(critic.evaluate, context.embedding())
-                policy = player.policy(q_function, epsilon)
-                steps = rollout(episodes, policy, settings.segment, restart=True)
-                steps = units.convert(steps)
-                departures.take_notes(critic, steps, rng)  # updates the scales and the kept states
-                k, next_k = context.read(steps)  # Eq. 6
-                loss = critic_loss(critic, player, steps, k, next_k)  # Eq. 8
-
-                # 10: train the corresponding actors (Eq. 7), unless the critic plays in their place.
-                if isinstance(player, Actors):
-                    q_function = partial(critic.evaluate, k.detach())
-                    player.train(q_function, steps.states, [settings.actor_rate])
+                steps = core.rollout(self.episodes, self.policy(epsilon), settings.segment)
+                loss = self.learn(steps)  # 10
 
                 # 12, 13, 14: train the meta-critic, the basic critic and the task-specified network.
-                rate = departures.critic_rate(log.updates_done, settings)  # constant without `decay`
-                adam.descend(loss, rate)
+                optimiser.descend(loss, self.rate(log.done))
                 log.end_update(steps.valid.numel(), loss)
-        log.end_round(episodes.finished_returns or episodes.returns)
+            log.end_round(self.episodes.mean_return())
 
-    return critic.requires_grad_(False)
+    def start_round(self) -> None:
+        """5: init L actors."""
+        nets, random = fresh_actors(self.critic, self.settings.actors, self.settings, self.rng)
+        self.actors = Actors(nets, self.critic.scales, random)
+        self.context = Context(self.critic, self.settings.actors)
+
+    def policy(self, epsilon: float) -> core.Policy:
+        return partial(self.actors.act, epsilon)
+
+    def learn(self, steps: core.Steps) -> Tensor:
+        """Read the steps (Eq. 6), train the actors (Eq. 7), and return the shared nets' loss (Eq. 8)."""
+        settings = self.settings
+        if settings.scaled:
+            self.critic.scales.update(steps, settings.gamma)
+        k, next_k = self.context.read(steps)
+
+        # 10: train the corresponding actors.
+        self.actors.train(partial(self.critic.evaluate, k.detach()), steps.states, settings.actor_rate)
+
+        q_now = partial(self.critic.evaluate, k)
+        q_next = partial(self.critic.evaluate, next_k)
+        return critic_loss(q_now, q_next, self.actors, steps, settings.gamma)
+
+    def optimiser(self) -> core.Optimiser:
+        return Adam(self.critic.parameters())
+
+    def rate(self, update: int) -> float:
+        """Return the shared nets' learning rate."""
+        warm_up = (update + 1) / 10
+        cool_down = 1.5 * (1 - update / self.settings.updates)
+        share = min(1, warm_up, cool_down) if self.settings.decay else 1
+        return self.settings.critic_rate * share
 
 
 # --------------------------------- Table 2: training a new task's actor ---------------------------------
 
 
-def train_new_actors(
-    critic: HMCN, new: NewTasks, settings: Settings, rng: Generator, shuffled: bool = False
-) -> Iterator[Snapshot]:
-    """Stage 2: the frozen critic teaches one fresh actor for each of N new tasks.
+class Stage2(core.Stage2):
+    """The frozen critic teaches one fresh actor for each of N new tasks. The numbers are Table 2's lines.
 
-    `adapt` runs this, and scores the actors that it yields. The numbers are the lines of Table 2.
+    Line 2, the loop, belongs to the caller, `adapt` or an `Agent`: for each trial, `act` and then `learn`.
     """
-    actors = Actors(critic, new.n, critic.scales, settings, rng)  # 1: init the actor
-    player = choose_player(critic, new.n, actors)
-    context = critic.new_context(new.n)
-    units = departures.RewardUnits(critic)
-    seen = parts.Replay(new.n, settings.trials * new.horizon, critic.n_observations)
-    k = context.embedding()
-    yield Snapshot(actors.exported(), k[:, 0])
 
-    for trial in range(1, settings.trials + 1):  # 2: for step = 1, ..., m, where m is `trials`
-        # 3: sample a few data from the task, here one episode.
-        epsilon = 0.0  # a trained critic explores well enough by its bonus
-        if player is actors:
-            epsilon = trial_epsilon(trial, settings)
-        policy = player.policy(partial(critic.evaluate, k), epsilon)
-        steps = new.trial(policy)
-        seen.add(steps.states, steps.valid)
-        context.read(units.convert(steps))  # Eq. 6
-        k = context.embedding()
+    def __init__(self, critic: HMCN, n: int, settings: Settings, rng: Generator) -> None:
+        """1: init the actor."""
+        super().__init__(critic, n, settings, rng)
+        nets, random = fresh_actors(critic, n, settings, rng)
+        self.actors = Actors(nets, critic.scales, random)
+        self.critic = critic
+        self.context = Context(critic, n)
+        self.k = self.context.embedding()
 
-        # 4: train the actor (Eq. 7). One that does not play can wait until it is scored.
-        scored = parts.is_scored(trial, settings.trials)
-        if scored or player is actors:
-            teaching_k = k.roll(1, 0) if shuffled else k  # `diagnose` hands each actor another task's k
-            teach(actors, partial(critic.evaluate, teaching_k), seen, critic.notes.states)
-        if scored:
-            yield Snapshot(actors.exported(), k[:, 0])
+    def act(self, observations: ndarray, playing: ndarray) -> ndarray:
+        """3: sample a few data from the task. Epsilon falls from 1 over the budget of trials."""
+        spent = self.trials / max(1, self.trials, self.settings.trials)
+        return self.actors.act(self.settings.epsilon**spent, observations, playing)
 
+    def learn(self, steps: core.Steps) -> None:
+        """4: train the actor, on the states of all its trials, with the newest k."""
+        super().learn(steps)
+        q_function = self.read(steps)
+        self.actors.adam.state.clear()  # a new k poses a new problem
 
-def choose_player(learner: parts.Learner, n: int, actors: Actors) -> Player:
-    """Return who plays the trials of stage 2."""
-    if actors.settings.guided:
-        return departures.Explorer(learner, n, actors.scales, actors.settings, actors.rng)
-    return actors
+        # Eq. 7 fades once an actor is sure. So its rate warms up until each rival action can have had five
+        # steps, or at the latest until the last trial.
+        warm_up = min(5 * (self.learner.actions.size - 1) / self.learner.horizon, self.settings.trials)
+        share = (self.trials / max(self.trials, warm_up)) ** 2 if self.settings.decay else 1
+        for _ in range(self.settings.adapt_steps):
+            states = self.seen.sample(32, self.rng)  # [N, 32, S]
+            self.actors.train(q_function, states, self.settings.adapt_rate * share)
 
+    def read(self, steps: core.Steps) -> core.QFunction:
+        """Update k (Eq. 6), and return the critic that teaches."""
+        self.context.read(steps)
+        self.k = self.context.embedding()
+        return partial(self.critic.evaluate, self.teaching_k())  # this is k, unless `diagnose` swaps it
 
-def trial_epsilon(trial: int, settings: Settings, over: int = 10) -> float:
-    """Return Table 4's exploration rate, which falls from 1. The paper's tasks have ten trials."""
-    return settings.epsilon ** min(1, (trial - 1) / over)
-
-
-def teach(actors: Actors, q_function: QFunction, seen: parts.Replay, kept_states: Tensor) -> None:
-    """Train the actors for `adapt_steps` steps, on their own trials' states and any `kept_states`."""
-    settings = actors.settings
-    rates = departures.falling_rates(settings.adapt_rate, settings.adapt_steps, settings)
-    for first in range(0, len(rates), 8):  # each batch of 64 states serves 8 steps
-        states = seen.sample(64, actors.rng)  # [N, B, S]
-        states = departures.with_kept_states(states, kept_states, actors.rng)
-        states = parts.distinct(states)
-        actors.train(q_function, states, rates[first : first + 8])
+    def taught_actors(self) -> core.Stack:
+        return self.actors.nets.unscaled(self.actors.scales)
 
 
-# ------------------------------------- Checkpoints and the command -------------------------------------
+# ------------------------------------------- The library -------------------------------------------
 
-
-def load(path: str | Path) -> HMCN:
-    """Read a critic that `save` wrote. No code in the file is run."""
-    return hmcn_files.load(path, [HMCN])
-
+meta_train = HMCN.trained
+STAGE_2 = HMCN.STAGE_2
+adapt = core.adapt
+Agent = core.Agent
+diagnose = core.diagnose
+random_scores = core.random_scores
+save = core.save
+load = core.load
+use_one_core = core.use_one_core
 
 if __name__ == "__main__":
-    from hmcn.commands.single import main
-
-    main()
+    core.run_command(HMCN.name)

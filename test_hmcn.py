@@ -1,4 +1,4 @@
-"""Three properties: shapes, frozen parameters and dynamics. The other tests are in tests/."""
+"""Shapes and frozen parameters of every learner, dynamics, and Welch's test. The rest is in tests/."""
 
 import copy
 import math
@@ -9,11 +9,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import baselines
 import envs
 import hmcn
+import stats
 
 BRIEF = dict(updates=3, actors=3, segment=3, adapt_steps=2, trials=2, score_episodes=1)
 FIRST = np.zeros(1, int)
+EVERY_LEARNER = pytest.mark.parametrize("name", ["ac", "maml", "mc", "hmcn", "hmcn+"])
 
 presets = st.sampled_from(["default", "paper"])
 seeds = st.integers(0, 2**31)
@@ -48,31 +51,69 @@ class Drift(envs.Family):
 families = st.builds(Drift, st.integers(1, 40), st.integers(2, 7), st.booleans())
 
 
+def brief(name, preset="default", **overrides):
+    """Return the settings of a run that takes a moment. HMCN+ has no preset."""
+    own = {"maml": dict(maml_updates=1, maml_rate=1), "hmcn+": dict(preset="default")}
+    return BRIEF | dict(preset=preset) | own.get(name, {}) | overrides
+
+
+def noise(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_batches():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(baselines.MAML, "batch_sizes", lambda self: (5, 4))
+        yield
+
+
 # Shapes
 
 
+@EVERY_LEARNER
 @given(families, presets, st.integers(1, 4), st.integers(1, 3))
-def test_shapes_hold_for_states_and_actions_of_any_size(family, preset, n, depth):
-    critic = hmcn.meta_train(family, preset=preset, actor_depth=depth, meta_depth=depth, **BRIEF)
-    run = hmcn.adapt(critic, family.sample(n))
+@settings(max_examples=6)
+def test_shapes_hold_for_states_and_actions_of_any_size(name, family, preset, n, depth):
+    learner = baselines.train(name, family, **brief(name, preset, actor_depth=depth, meta_depth=depth))
+    run = hmcn.adapt(learner, family.sample(n))
     assert run.task_scores.shape == (3, n)
     assert run.trial_returns.shape == (2, n)
 
-    size = critic.actions.size
-    states = torch.randn(n, 5, family.n_observations)
-    actions = torch.zeros(6, size)
-    assert critic(states, run.embeddings[:, None], actions).shape == (n, 5, 6)
+    size = learner.actions.size
+    states = noise(n, 5, family.n_observations)
     actor = run.actors.module(n - 1)
-    assert len(actor) == 2 * (depth + 1)
+    assert len(actor) == 2 * (3 if name == "maml" else depth + 1)  # MAML has Finn's two hidden layers
     assert actor(states[0]).shape == (5, size)
+    if name not in ("ac", "maml"):  # these have no shared critic
+        assert learner(states, run.embeddings[:, None], noise(6, size)).shape == (n, 5, 6)
 
 
+@EVERY_LEARNER
+@given(families)
+@settings(max_examples=4)
+def test_a_batch_gives_what_its_rows_give_alone(name, family):
+    learner = baselines.train(name, family, **brief(name))
+    run = hmcn.adapt(learner, family.sample(3))
+    states = noise(3, 2, family.n_observations)
+    actions = noise(4, learner.actions.size)
+    outputs = learner.actions.last_layer()(run.actors(states))
+    for i, j in np.ndindex(3, 2):
+        torch.testing.assert_close(run.actors.module(i)(states[i, j]), outputs[i, j])
+    if name not in ("ac", "maml"):
+        q = learner(states, run.embeddings[:, None], actions)
+        for i, j, c in np.ndindex(3, 2, 4):
+            alone = learner(states[i, j].view(1, 1, -1), run.embeddings[i], actions[[c]])
+            assert alone.item() == pytest.approx(q[i, j, c].item(), rel=1e-4, abs=1e-4)
+
+
+@EVERY_LEARNER
 @given(families, st.floats(1, 1e4))
-@settings(max_examples=10)
-def test_an_actor_gives_probabilities_or_actions_within_bounds(family, size_of_state):
-    critic = hmcn.meta_train(family, **BRIEF)
-    actor = hmcn.adapt(critic, family.sample(1), adapt_rate=10).actors.module(0)
-    outputs = actor(size_of_state * torch.randn(9, family.n_observations))
+@settings(max_examples=4)
+def test_an_actor_gives_probabilities_or_actions_within_bounds(name, family, size_of_state):
+    learner = baselines.train(name, family, **brief(name))
+    actor = hmcn.adapt(learner, family.sample(1), adapt_rate=10).actors.module(0)
+    outputs = actor(size_of_state * noise(9, family.n_observations))
     assert outputs.abs().max() <= 1
     if hasattr(family, "n_actions"):
         assert outputs.sum(1).tolist() == pytest.approx([1] * 9)
@@ -81,17 +122,19 @@ def test_an_actor_gives_probabilities_or_actions_within_bounds(family, size_of_s
 # Frozen parameters
 
 
+@EVERY_LEARNER
 @given(families, presets, seeds)
-def test_stage_1_changes_every_shared_tensor_and_stage_2_none(family, preset, seed):
-    untrained = hmcn.HMCN.untrained(family, preset, seed=seed, **BRIEF)
-    critic = hmcn.meta_train(family, preset=preset, seed=seed, **BRIEF)
-    for before, after in zip(untrained.parameters(), critic.parameters(), strict=True):
+@settings(max_examples=6)
+def test_stage_1_changes_every_shared_tensor_and_stage_2_none(name, family, preset, seed):
+    untrained = baselines.ALGORITHMS[name].untrained(family, **brief(name, preset, seed=seed))
+    learner = baselines.train(name, family, **brief(name, preset, seed=seed))
+    for before, after in zip(untrained.parameters(), learner.parameters(), strict=True):
         assert not before.equal(after)
 
-    frozen = copy.deepcopy(critic.state_dict())
-    hmcn.adapt(critic, family.sample(3))
-    for name, tensor in critic.state_dict().items():
-        assert tensor.equal(frozen[name])
+    frozen = copy.deepcopy(learner.state_dict())
+    hmcn.adapt(learner, family.sample(3))
+    for key, tensor in learner.state_dict().items():
+        assert tensor.equal(frozen[key])
 
 
 # Dynamics
@@ -143,3 +186,28 @@ def test_a_bandit_pays_as_often_as_its_arm_says(arms, seed):
     _, reward, terminated, _ = tasks.step(task, tasks.reset(task, rng), task + arms - 1, rng)
     assert tasks.params.sum() == pytest.approx(1) and terminated.all()
     assert reward.mean() == pytest.approx(tasks.params[0, -1], abs=0.025)
+
+
+# Welch's test, where Student's t has a closed form
+
+
+def test_welch_with_equal_variances():
+    """Each mean has a squared error of 1, so df = 2, where P(|T| > t) = 1 - t / sqrt(2 + t^2)."""
+    assert stats.welch_ttest([4, 6], [0, 2]) == pytest.approx((8**0.5, 2, 1 - 0.8**0.5))
+
+
+def test_welch_with_one_constant_sample():
+    """Then df = 1, which is Cauchy's distribution: P(T > 1) = 1 / 4."""
+    assert stats.welch_ttest([0, 2], [0, 0, 0], "greater") == pytest.approx((1, 1, 0.25))
+
+
+def test_welch_with_unequal_sizes_and_variances():
+    """The squared errors are 1 / 3 and 2, so df = (7 / 3)^2 / (1 / 18 + 1) = 98 / 19."""
+    t, df, p = stats.welch_ttest([1, 2, 3], [2, 4, 6, 8, 10])
+    assert (t, df) == pytest.approx((-4 / (7 / 3) ** 0.5, 98 / 19))
+    assert 0.02 < p < 0.05  # in a table for df = 5, |t| = 2.62 lies between 2.571 and 3.365
+
+
+def test_welch_tells_constants_apart_only_if_they_differ():
+    assert stats.welch_ttest([0.04] * 10, [0.04] * 30).pvalue == 1
+    assert stats.welch_ttest([1] * 5, [0] * 5).pvalue == 0

@@ -1,4 +1,4 @@
-"""Families that took no part in tuning the default. Use them as `--task bench/held_out.py:NAME`."""
+"""Families unlike the standard ones. Use them as `--task bench/held_out.py:NAME`."""
 
 from __future__ import annotations
 
@@ -85,6 +85,6 @@ def frozen_lakes() -> envs.Gym:
 
     def make(rng: Generator) -> gymnasium.Env:
         lake = generate_random_map(4, seed=int(rng.integers(2**31)))
-        return gymnasium.make("FrozenLake-v1", desc=lake, is_slippery=False, max_episode_steps=20)
+        return gymnasium.make("FrozenLake-v1", desc=lake, is_slippery=False)
 
     return envs.Gym(make)

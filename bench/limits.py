@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import envs
 import stats
 from hmcn.commands import report, tables
-from hmcn_scoring import score
+from hmcn_core.scoring import score
 
 WIN = 32  # an arm's record is wins * WIN + losses, in 10 bits
 CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[:, None]  # of a grid cell

@@ -1,11 +1,10 @@
 """Time this package and its peer on one core. It needs the `bench` extra, and Linux for peak memory.
 
-python bench/speed.py [peers] [sizes] [stages] [profile]      (default: all)
+python bench/speed.py [peers] [sizes] [library] [agents]      (default: all)
 """
 
-import cProfile
 import os
-import pstats
+import pickle
 import subprocess
 import sys
 import time
@@ -17,29 +16,18 @@ import numpy as np
 sys.path.insert(0, str(ROOT := Path(__file__).resolve().parents[1]))
 
 import hmcn
-from hmcn import envs
+import hmcn_plus
+from hmcn.commands import baselines, envs
 from hmcn.commands.tables import table
 
-ONE_SEED = "experiments.py compare --seeds 1 --workers 1"
+PEERS = ["bandit", "cartpole", "cartpole-mass", "cartpole-reversed", "mountaincar"]
 SIZES = [
-    "hmcn.py --task bench/families.py:Pendulum --updates 200",
-    "hmcn.py --task bench/families.py:gym_pendulum --updates 200",
-    "hmcn.py --task bandit --arms 50",
-    "hmcn.py --task bandit --test-tasks 10000",
-    "hmcn.py --task bandit --trials 250",
-    "hmcn.py --task gridworld --test-tasks 1000",
-    f"{ONE_SEED} --task bandit --test-tasks 10000 --algos maml",
-    f"{ONE_SEED} --task cartpole-reversed --algos maml",
-    f"{ONE_SEED} --task cartpole --algos ac",
+    "hmcn_plus.py --task bench/families.py:Pendulum --updates 200",
+    "hmcn_plus.py --task bench/families.py:gym_pendulum --updates 200",
+    "hmcn_plus.py --task bandit --test-tasks 10000",
+    "hmcn_plus.py --task gridworld --updates 50 --test-tasks 1000",
+    "hmcn.py --task bandit --updates 50 --trials 250 --test-tasks 100",
 ]
-PARTS = {
-    "the critic's play: its forward passes and its bonus": "act",
-    "stepping the tasks, and checking what they return": "step",
-    "Eq. 8 and its targets": "critic_loss",
-    "the regression": "embedding",
-    "backward passes and Adam": "descend",
-    "scales and kept states": "take_notes",
-}
 
 
 def command(line: str) -> tuple[float, int, str]:
@@ -87,8 +75,9 @@ def ppo(length: float, seed: int) -> tuple[float, int, float]:
 
 def peers() -> None:
     # The commands go first: a child's peak memory is never below its parent's size.
-    tasks = [*envs.TASKS, "cartpole --trials 3"]
-    ours = {task: command(f"hmcn.py --task {task}") for task in tasks}
+    lines = [f"hmcn.py --task {task}" for task in PEERS]
+    lines += [f"hmcn_plus.py --task {task}" for task in envs.TASKS]
+    ours = {line: command(line) for line in lines}
     rows = []
     times = []
     for seed in 0, 1:
@@ -100,11 +89,10 @@ def peers() -> None:
     print(table(["PPO: length", "seed", "seconds", "steps", "score"], rows), f"\nmean {peer:.1f} s\n")
 
     rows = []
-    for task, (seconds, megabytes, output) in ours.items():
-        lines = [line.split() for line in output.splitlines()]
-        scores = [words[1] for words in lines if words[0].isdigit()]
-        rows.append([task, scores[-1], f"{seconds:.1f}", f"{seconds / peer:.2f}", megabytes])
-    print(table(["hmcn.py --task", "score", "seconds", "over PPO's mean", "peak MB"], rows), "\n")
+    for line, (seconds, megabytes, output) in ours.items():
+        scores = [words[1] for words in map(str.split, output.splitlines()) if words[0].isdigit()]
+        rows.append([line, scores[-1], f"{seconds:.1f}", f"{seconds / peer:.2f}", megabytes])
+    print(table(["command", "score", "seconds", "over PPO's mean", "peak MB"], rows), "\n")
 
 
 def sizes() -> None:
@@ -115,36 +103,72 @@ def sizes() -> None:
     print(table(["command", "seconds", "peak MB"], rows), "\n")
 
 
-def stages() -> None:
-    """Split a whole cartpole run into its stages."""
-    start_up, _, _ = command("hmcn.py --version")
-    family, _ = envs.named("cartpole")
-    critic = hmcn.meta_train(family)
-    began = time.perf_counter()
-    hmcn.adapt(critic, family.sample(100, 1))
-    stage_2 = time.perf_counter() - began
-    print(f"start-up {start_up:.1f} s, stage 1 {critic.train_seconds:.1f} s, stage 2 {stage_2:.1f} s\n")
+class Endless(envs.Navigation):
+    """A walk that never arrives, so each episode takes the whole horizon."""
+
+    def step(self, *arguments: Any) -> envs.Step:
+        state, reward, reached, _ = super().step(*arguments)
+        return state, reward, reached & False, False
 
 
-def profile() -> None:
-    """Show where stage 1 spends its time on cartpole, and whether late updates cost more than early ones."""
+def library() -> None:
+    """Time stage 2 on long episodes, and count the environments that `envs.Gym` builds."""
+    family = Endless()
+    for algorithm in "hmcn", "hmcn+":
+        for horizon in 500, 5000:
+            family.horizon = horizon
+            critic = baselines.train(algorithm, family, updates=1)
+            began = time.perf_counter()
+            hmcn.adapt(critic, family.sample(100), trials=1, score_episodes=1)
+            print(
+                f"{algorithm}: 100 tasks, one trial of {horizon} steps: {time.perf_counter() - began:.1f} s"
+            )
+
+    import gymnasium
+
+    def make(rng: np.random.Generator) -> Any:
+        built.append(rng)
+        return gymnasium.make("CartPole-v1", max_episode_steps=20)
+
+    built: list = []
+    gym = envs.Gym(make)
+    critic = hmcn_plus.meta_train(gym, updates=65, adapt_steps=1)
+    in_stage_1 = len(built)
+    hmcn.adapt(critic, gym.sample(100))
+    print(f"environments built: {in_stage_1} in 65 updates, {len(built) - in_stage_1} for 100 new tasks\n")
+
+
+def agents() -> None:
+    """Time an agent's `act` and `observe` on a cartpole, early and late in its life."""
+    rows = []
     family, _ = envs.named("cartpole")
-    clock: list[float] = []
-    with cProfile.Profile() as profiler:
-        hmcn.meta_train(family, progress=lambda _: clock.append(time.perf_counter()))
-    seconds: dict[str, float] = {}
-    for (file, _, name), (_, _, _, total, _) in vars(pstats.Stats(profiler))["stats"].items():
-        if Path(file).name.startswith("hmcn"):
-            seconds[name] = seconds.get(name, 0) + total
-    rows = [[part, f"{seconds[name] / seconds['meta_train']:.0%}"] for part, name in PARTS.items()]
-    print(table(["part", "share"], rows))
-    costs = np.diff(clock)
-    print(f"the last 40 updates cost {np.median(costs[-40:]) / np.median(costs[:40]):.2f} times the first 40")
+    tasks = family.sample(1)
+    row = np.zeros(1, int)
+    rng = np.random.default_rng(0)
+    for algorithm in "hmcn", "hmcn+":
+        agent = hmcn.Agent(baselines.train(algorithm, family))
+        state = tasks.reset(row, rng)
+        clock = 0
+        seconds = np.zeros(100_000)
+        for count in range(1, len(seconds) + 1):
+            began = time.perf_counter()
+            action = agent.act(state[0])
+            stepping = time.perf_counter()
+            after, reward, fell, _ = tasks.step(row, state, row + action, rng)
+            began += time.perf_counter() - stepping
+            clock += 1
+            agent.observe(state[0], action, reward[0], after[0], fell[0], clock == 200)
+            seconds[count - 1] = time.perf_counter() - began
+            state, clock = (tasks.reset(row, rng), 0) if fell[0] or clock == 200 else (after, clock)
+            if count in (1000, 10_000, 100_000):
+                cost = 1000 * seconds[count - 1000 : count].mean()
+                rows.append([algorithm, f"{count:,}", f"{cost:.2f}", len(pickle.dumps(agent)) // 1024])
+    print(table(["agent", "after steps", "ms a step", "pickled kB"], rows), "\n")
 
 
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"  # numpy's too, in child processes
     hmcn.use_one_core()
-    sections = {section.__name__: section for section in (sizes, peers, stages, profile)}
+    sections = {section.__name__: section for section in (sizes, peers, library, agents)}
     for name in sys.argv[1:] or sections:
         sections[name]()

@@ -1,15 +1,15 @@
-"""Score the algorithms on every family, beside what blind and all-knowing policies get.
+"""Score the learners on every family, beside what blind and all-knowing policies get.
 
-    python bench/suite.py [--families NAME ...] [--algos ...] [--seeds N] [--out DIR]
-    python bench/suite.py --ablate [--families NAME ...]
-    python bench/suite.py --show --out results/suite
+    python bench/suite.py [--families NAME ...] [--columns NAME ...] [--seeds N] [--out FILE]
+    python bench/suite.py --show --out results/suite.json
 
-Each family and algorithm leaves a result file in DIR, and the table is made of all that lie there.
+The scores join those already in FILE, and the table is made of all of them.
 """
 
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import sys
 from pathlib import Path
@@ -19,147 +19,155 @@ import numpy as np
 
 sys.path.insert(0, str(ROOT := Path(__file__).resolve().parents[1]))
 
-import hmcn_scoring
-from hmcn.commands import jobs, results, subcommands, tables
+import hmcn
+from hmcn.commands import jobs, results, tables
 from hmcn.commands.tasks import Task
 from hmcn.commands.terminal import as_command
+from hmcn_core.scoring import greedy_scores
 
 
 class Family(NamedTuple):
     task: Task
-    trials: tuple[int, ...]  # the counts to show; the last is the budget
+    trials: tuple[int, ...] = (10,)  # the counts to show; the last is the budget
     blind: Any = ""  # the best policy that ignores the task
     known: Any = ""  # the best policy that is told the task
 
 
-def standard(name: str) -> Task:
-    return Task(f"bench/families.py:{name}")
+def task(file: str, *names: str) -> Task:
+    train, *test = [f"bench/{file}.py:{name}" for name in names]
+    return Task(train, test[0] if test else None)
 
 
-def held_out(name: str) -> Task:
-    return Task(f"bench/held_out.py:{name}")
-
-
-UNSEEN = Task("bench/families.py:most_goals", "bench/families.py:other_goals")
-UNEVEN = Task("bench/families.py:UnevenCorridors", "bench/families.py:small_corridors")
 FAMILIES = {
     "gridworld": Family(Task("gridworld"), (3, 10), -0.77, 11.07),
-    "gridworld-unseen": Family(UNSEEN, (3, 10), "", 10.82),
-    "dark-room": Family(standard("DarkRoom"), (20,), 0.25, 16.5),
-    "bernoulli-10": Family(standard("BernoulliBandit"), (100,), 0.5, 0.909),
-    "bernoulli-50": Family(standard("FiftyArms"), (100,), 0.5, 0.98),
-    "linear-bandit": Family(standard("LinearBandit"), (50,), 0, 0.97),
-    "random-mdp": Family(standard("RandomMDP"), (25,), 10, 21.9),
-    "navigation-9": Family(standard("DiscreteNavigation"), (5,), -38.3, -4.2),
+    "gridworld-unseen": Family(task("families", "most_goals", "other_goals"), (3, 10), "", 10.82),
+    "dark-room": Family(task("families", "DarkRoom"), (20,), 0.25, 16.5),
+    "bernoulli-10": Family(task("families", "BernoulliBandit"), (100,), 0.5, 0.909),
+    "bernoulli-50": Family(task("families", "FiftyArms"), (100,), 0.5, 0.98),
+    "linear-bandit": Family(task("families", "LinearBandit"), (50,), 0, 0.97),
+    "random-mdp": Family(task("families", "RandomMDP"), (25,), 10, 21.9),
+    "navigation-9": Family(task("families", "DiscreteNavigation"), (5,), -38.3, -4.2),
     "navigation": Family(Task("navigation"), (3, 10), -38.3, -0.5),
-    "pendulum-3": Family(standard("DiscretePendulum"), (5,)),
-    "pendulum": Family(standard("Pendulum"), (3,)),
-    "pendulum-gym": Family(standard("gym_pendulum"), (3,)),
-    "uneven-corridors": Family(UNEVEN, (10,)),
-    "cartpole": Family(Task("cartpole"), (3,), 200, 200),
-    "cartpole-mass": Family(Task("cartpole-mass"), (3,), 200, 200),
-    "cartpole-reversed": Family(Task("cartpole-reversed"), (5,), "", 200),
-    "mountaincar": Family(Task("mountaincar"), (5,), -71, -60.1),
-    "offers": Family(held_out("Offers"), (10,)),
-    "lock": Family(held_out("Lock"), (10,), "", 5),
-    "reach-6": Family(held_out("Reach"), (10,), -27.8),
-    "frozen-lakes": Family(held_out("frozen_lakes"), (10,), "", 1),
+    "pendulum-3": Family(task("families", "DiscretePendulum"), (5,)),
+    "pendulum": Family(task("families", "Pendulum"), (3,)),
+    "pendulum-gym": Family(task("families", "gym_pendulum"), (3,)),
+    "uneven-corridors": Family(task("families", "UnevenCorridors", "small_corridors")),
+    "cartpole": Family(Task("cartpole"), (3, 10), 200, 200),
+    "cartpole-mass": Family(Task("cartpole-mass"), (3, 10), 200, 200),
+    "cartpole-reversed": Family(Task("cartpole-reversed"), (5, 10), "", 200),
+    "mountaincar": Family(Task("mountaincar"), (5, 10), -71, -60.1),
+    "offers": Family(task("held_out", "Offers")),
+    "lock": Family(task("held_out", "Lock"), known=5),
+    "reach-6": Family(task("held_out", "Reach"), blind=-27.8),
+    "frozen-lakes": Family(task("held_out", "frozen_lakes"), known=1),
+    "pricing": Family(task("brought", "Pricing"), (10,), 57.5, 80.2),
+    "recommender": Family(task("brought", "Recommender"), (10,), 1.76, 3.44),
+    "velocity": Family(task("brought", "Velocity"), (10,), -38.9, -4.5),
 }
-ABLATED = "gridworld", "linear-bandit", "navigation", "pendulum-3", "cartpole-reversed", "mountaincar"
-SHORT = dict(seed=100, updates=300, test_tasks=42)  # an ablation has many rows
-SINGLY = "scaled sines regression myopia trace gap momentum orthogonal decay"
-SINGLY += " sticky guided imitate kept_states"
-JOINTLY = "sizes inputs targets optimiser exploration teaching"
+EXACT = {
+    "line": Family(task("exact", "Line"), known=43),
+    "cash-out": Family(task("exact", "CashOut"), blind=1),
+    "corridor": Family(task("exact", "Corridor")),
+    "waged-corridor": Family(task("exact", "WagedCorridor")),
+    "fined-corridor": Family(task("exact", "FinedCorridor")),
+    "fined-arm": Family(task("exact", "FinedArm"), known=1),
+    "offset-arms": Family(task("exact", "OffsetArms")),
+    "scaled-arms": Family(task("exact", "ScaledArms")),
+    "rare-rich-arms": Family(task("exact", "RareRichArms")),
+    "hill": Family(task("exact", "Hill"), (3,), known=1),
+    "two-peaks": Family(task("exact", "TwoPeaks"), known=1),
+    "orchard": Family(task("untried", "Orchard"), (10,), 12, 24),
+    "currencies": Family(task("untried", "Currencies", "plain_currency")),
+    "walls": Family(task("untried", "Walls")),
+    "recipe": Family(task("untried", "Recipe"), (10,), 0.36, 1),
+}
+COLUMNS: dict[str, tuple[str, dict]] = {
+    "AC": ("ac", {}),
+    "MAML": ("maml", {}),
+    "HMCN": ("hmcn", {}),
+    "HMCN+ untrained": ("hmcn+", dict(critic_rate=0, updates=40)),  # the updates only measure its scales
+    "HMCN+": ("hmcn+", {}),
+    "HMCN+, 3 x updates": ("hmcn+", {}),
+}
 
 
 class Job(jobs.Job):
-    """A job that also scores the critic, played greedily."""
+    """A job that also scores the critic, played greedily, and counts the tasks that are solved."""
 
     def run(self) -> results.Record:
         learner = self.train()
         tasks, run, random = self.test(learner)
-        record = results.record(learner, tasks, run, random)
-        if self.algorithm == "hmcn":
-            greedy = hmcn_scoring.greedy_scores(learner, tasks, run.embeddings, learner.settings)
-            record["critic"] = greedy.mean()
+        record = results.record(learner, tasks, run, random) | {"critic": None, "solved": None}
+        if self.algorithm == "hmcn+" and learner.settings.critic_rate:
+            record["critic"] = greedy_scores(learner, tasks, run.embeddings, learner.settings).mean()
+        if (best := results.best_scores(tasks)) is not None:
+            record["solved"] = np.mean(best - run.task_scores[-1] < 0.01 * (best - random))
         return record
 
 
-def run_suite(name: str, args: argparse.Namespace) -> None:
-    family = FAMILIES[name]
-    for algorithm in args.algos:
-        job = Job(algorithm, family.task, {"trials": family.trials[-1]})
-        result = jobs.run_entries({algorithm: job}, args.seeds, args.workers)
-        results.write(args.out / f"{name}.{algorithm}.json", result)
+def measure(name: str, column: str) -> Job:
+    family = (FAMILIES | EXACT)[name]
+    algorithm, overrides = COLUMNS[column]
+    job = Job(algorithm, family.task, overrides | {"trials": family.trials[-1]})
+    if column == "HMCN+, 3 x updates":
+        return Job(algorithm, job.task, job.overrides | {"updates": 3 * job.check().updates})
+    return job
 
 
-def run_ablation(name: str, args: argparse.Namespace) -> None:
-    """Sizes and rates are taken away only with their groups."""
-    family = FAMILIES[name]
-    default = jobs.Job("hmcn", family.task, SHORT | {"trials": family.trials[0]})
-    rows = ["default", "shuffled embeddings", "untrained critic"]
-    rows += [f"paper's {setting}" for setting in SINGLY.split()]
-    rows += [f"paper's {group}, jointly" for group in JOINTLY.split()]
-    possible = subcommands.ablations(default)
-    entries = {row: possible[row] for row in rows}
-    results.write(args.out / f"{name}.ablation.json", jobs.run_entries(entries, args.seeds, args.workers))
+def cell(entry: dict, trials: int, digits: int) -> str:
+    """One or two seeds give no useful interval, so they show only their mean."""
+    scores = np.array(entry["scores"])[:, entry["trials"].index(trials)]
+    return tables.mean_and_interval(scores if len(scores) > 2 else scores.mean(keepdims=True), digits)
 
 
-def suite_table(folder: Path) -> str:
+def table(stored: dict[str, dict], families: dict[str, Family]) -> str:
+    families = {name: family for name, family in families.items() if name in stored}
+    columns = [column for column in COLUMNS if any(column in stored[name] for name in families)]
     rows = []
-    for name, family in FAMILIES.items():
-        files = {algorithm: folder / f"{name}.{algorithm}.json" for algorithm in results.NAMES}
-        found = {algorithm: results.read(file) for algorithm, file in files.items() if file.exists()}
-        if not found:
-            continue
-        *_, last = found.values()
-        digits = tables.digits_of(last)
+    for name, family in families.items():
+        entries = [entry for entry in stored[name].values() if entry != "diverged"]
+        ours = stored[name].get("HMCN+") or entries[0]
+        digits = tables.digits_for([*ours["random"], *np.ravel(ours["scores"])])
         for trials in family.trials:
-            cells = dict.fromkeys([*results.NAMES, "critic"], "")
-            for algorithm, result in found.items():
-                entry = result["results"][algorithm]
-                scores = np.array(entry["scores"])[:, result["trials"].index(trials)]
-                cells[algorithm] = tables.mean_and_interval(scores, digits)
-                if "critic" in entry and trials == family.trials[-1]:
-                    cells["critic"] = f"{np.mean(entry['critic']):.{digits}f}"
-            seconds = f"{np.mean(entry['train_seconds']):.0f}"
-            random = f"{last['random']:.{digits}f}"
-            rows.append([name, trials, random, family.blind, *cells.values(), family.known, seconds])
-    head = ["family", "trials", "random", "blind", *results.NAMES.values(), "its critic", "known", "seconds"]
-    return tables.table(head, rows)
-
-
-def ablation_table(folder: Path) -> str:
-    files = {name: folder / f"{name}.ablation.json" for name in FAMILIES}
-    found = {name: results.read(file) for name, file in files.items() if file.exists()}
-    rows: dict[str, list[str]] = {}
-    for result in found.values():
-        digits = tables.digits_for([result["random"], *result["results"]["default"]["scores"][0]])
-        for row in result["results"]:
-            final = tables.metrics(result, row)["final"]
-            rows.setdefault(row, [row]).append(tables.mean_and_interval(final, digits))
-    return tables.table(["", *found], list(rows.values()))
+            row = [name, trials, f"{np.mean(ours['random']):.{digits}f}", family.blind]
+            for entry in map(stored[name].get, columns):
+                row.append(cell(entry, trials, digits) if isinstance(entry, dict) else entry or "")
+            critic = ours["critic"][0] is not None and trials == family.trials[-1]
+            rows.append([*row, f"{np.mean(ours['critic']):.{digits}f}" if critic else "", family.known])
+    return tables.table(["family", "trials", "random", "blind", *columns, "its critic", "known"], rows)
 
 
 @as_command()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--families", nargs="+", choices=FAMILIES, metavar="NAME", help=" ".join(FAMILIES))
-    parser.add_argument("--algos", nargs="+", choices=results.NAMES, default=list(results.NAMES))
+    names = [*FAMILIES, *EXACT]
+    parser.add_argument("--families", nargs="+", choices=names, default=names, metavar="NAME")
+    parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=["HMCN+"])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--workers", type=int, default=jobs.usable_cores())
-    parser.add_argument("--out", type=Path, default="report/suite")
-    parser.add_argument("--ablate", action="store_true", help="take the default's departures away")
-    parser.add_argument("--show", action="store_true", help="only print the table of stored results")
+    parser.add_argument("--out", type=Path, default="report/suite.json")
+    parser.add_argument("--show", action="store_true", help="only print the stored scores")
     args = parser.parse_args()
-    args.out = args.out.resolve()
+    file = args.out.resolve()
     os.chdir(ROOT)  # the families' files are named from here
+    stored = json.loads(file.read_bytes()) if file.exists() else {}
     if not args.show:
-        args.out.mkdir(parents=True, exist_ok=True)
-        run = run_ablation if args.ablate else run_suite
-        for name in args.families or (ABLATED if args.ablate else FAMILIES):
-            run(name, args)
-    print(ablation_table(args.out) if args.ablate else suite_table(args.out))
+        runs = ROOT / "report/runs"  # so that it goes on after a stop
+        for folder in runs, file.parent:
+            folder.mkdir(parents=True, exist_ok=True)
+        plan: jobs.Plan = {
+            name: {column: measure(name, column) for column in args.columns} for name in args.families
+        }
+        for name, result in jobs.run_plan(plan, args.seeds, args.workers, runs).items():
+            stored.setdefault(name, {}).update(dict.fromkeys(result["diverged"], "diverged"))
+            for column, entry in result["results"].items():
+                kept = {key: entry[key] for key in ("seeds", "scores", "random", "best", "critic", "solved")}
+                stored[name][column] = kept | {
+                    "trials": result["trials"],
+                    "version": hmcn.__version__,
+                }
+        results.write(file, stored)
+    print(table(stored, FAMILIES), table(stored, EXACT), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -4,15 +4,14 @@ import argparse
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
-from dataclasses import Field, fields
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-import hmcn_files
+from hmcn_core import Settings, checkpoints, require
 
-from . import envs, plots, results
-from .jobs import Job, Overrides, known_to
+from . import plots, results
+from .jobs import Job, Overrides
 from .results import Result
 from .tasks import CHOICES, Task
 
@@ -30,7 +29,10 @@ class Parser(ArgumentParser):
 
     def take_flags(self) -> Namespace:
         """Parse the flags and remove them, since a user's file may parse `sys.argv` for its own."""
-        args = self.parse_args(namespace=Namespace(line=shlex.join(sys.argv[1:])))
+        args, unknown = self.parse_known_args(namespace=Namespace(line=shlex.join(sys.argv[1:])))
+        names = [flag.partition("=")[0].removeprefix("--").removeprefix("no-") for flag in unknown]
+        Settings.refuse_others(name.replace("-", "_") for name in names)
+        require(not unknown, f"unrecognized arguments: {shlex.join(unknown)}")
         del sys.argv[1:]
         return args
 
@@ -54,38 +56,27 @@ def not_a_number(text: str) -> str:
     raise argparse.ArgumentTypeError(f"it takes a family; for a number of tasks, use --test-tasks {text}")
 
 
-def add_settings(parser: ArgumentParser, settings_class: Any) -> None:
-    """Add a flag for each setting. The common ones join the first flags, and the rest form groups."""
-    about = "paper: use the paper's own settings (default: default)"
-    parser.add_argument("--preset", choices=["default", "paper"], help=about)
-    parser.set_defaults(settings_class=settings_class)
-    group_of = cache(parser.add_argument_group)
-    for spec in fields(settings_class):
-        group = parser if spec.name in COMMON_SETTINGS else group_of(f"settings: {spec.metadata['group']}")
-        default = values_of(spec, settings_class, "default")
-        paper = values_of(spec, settings_class, "paper")
-        values = default if paper == default else f"{default}; paper: {paper}"
-        about = f"{spec.metadata['help']} (default: {values})".replace("%", "%%")
-        flag = "--" + spec.name.replace("_", "-")
-        if spec.metadata["type"] is bool:
-            group.add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
+def add_settings(parser: ArgumentParser, *classes: type[Settings]) -> None:
+    """Add a flag for each setting, with the values that it has in the first of `classes` to know it."""
+    parser.add_argument("--preset", choices=["default", "paper"], help="paper: use the paper's own numbers")
+    owners = {name: owner for owner in reversed(classes) for name in owner.about()}
+    parser.set_defaults(setting_names=["preset", *owners])
+    rest = parser.add_argument_group(
+        "settings", "Another learner or family may have other defaults: see --json."
+    )
+    for name, owner in owners.items():
+        usual = getattr(owner, name)
+        about = owner.about()[name]
+        values = f"default: {usual}"
+        if "paper" in about and owner.has_preset:
+            values += f"; paper: {about['paper']}"
+        add = partial(
+            (parser if name in COMMON_SETTINGS else rest).add_argument, "--" + name.replace("_", "-")
+        )
+        if isinstance(usual, bool):
+            add(action=argparse.BooleanOptionalAction, help=f"{about['help']} ({values})")
         else:
-            group.add_argument(flag, type=spec.metadata["type"], metavar="N", help=about)
-
-
-def values_of(spec: Field, settings_class: Any, preset: str) -> str:
-    """Return a setting's usual value under a preset, followed by the tasks that have another."""
-    usual = spec.metadata.get(preset, spec.default)
-    text = str(usual)
-    for task, settings in by_task(settings_class, preset).items():
-        if (value := getattr(settings, spec.name)) != usual:
-            text += f", {task} {value}"
-    return text
-
-
-@cache
-def by_task(settings_class: Any, preset: str) -> dict:
-    return {task: settings_class.of(make(), preset) for task, make in envs.TASKS.items()}
+            add(type=type(usual), metavar="N", help=f"{about['help']} ({values})")
 
 
 def add_outputs(parser: ArgumentParser) -> None:
@@ -97,13 +88,12 @@ def job_of(args: Namespace) -> Job:
     """Return the job that the flags ask for, once it is clear that its outputs can be written."""
     task = Task(args.task, args.test_task, args.arms, args.test_height)
     check_outputs(args, [vars(args).get("load"), *task.files()])
-    return Job("hmcn", task, settings_of(args))
+    return Job(args.algo, task, settings_of(args))
 
 
 def settings_of(args: Namespace) -> Overrides:
     """Return the preset and the settings that the user typed."""
-    typed = {name: value for name, value in vars(args).items() if value is not None}
-    return known_to(args.settings_class, typed)
+    return {name: value for name in args.setting_names if (value := vars(args)[name]) is not None}
 
 
 def check_outputs(args: Namespace, inputs: list) -> None:
@@ -113,7 +103,7 @@ def check_outputs(args: Namespace, inputs: list) -> None:
         name = vars(args).get(flag)
         if name is None:
             continue
-        hmcn_files.check_writable(name)
+        checkpoints.check_writable(name)
         path = Path(name).expanduser().resolve()
         for other in taken:
             # Many file systems are blind to case, and only files that exist can be asked.

@@ -9,10 +9,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from numbers import Integral
 from pathlib import Path
@@ -21,9 +21,8 @@ from typing import Any
 import numpy as np
 
 import hmcn
-from hmcn_parts import ignore
-from hmcn_rollouts import require
-from hmcn_scoring import Run
+from hmcn_core import ignore, require
+from hmcn_core.scoring import Run
 
 from . import baselines, envs, results
 from .imports import HOME
@@ -38,7 +37,7 @@ NO_START = (
 )
 SHARED = "seed", "trials", "test_tasks", "score_episodes"  # by all the entries of a result
 
-Overrides = dict[str, Any]  # a preset, and settings of any of the algorithms
+Overrides = dict[str, Any]  # a preset and settings
 
 
 @dataclass(frozen=True)
@@ -56,9 +55,7 @@ class Job:
     def check(self) -> Any:
         """Refuse a job that cannot run, without training. Return the settings that it would use."""
         family, test_family = self.task.families()
-        baselines.Settings.of(family, **self.overrides)  # this names a misspelt setting
-        kind = baselines.ALGORITHMS[self.algorithm]
-        learner = kind.untrained(family, **known_to(kind.Settings, self.overrides))
+        learner = baselines.ALGORITHMS[self.algorithm].untrained(family, **self.overrides)
         if test_family is not family:
             hmcn.adapt(learner, test_family.sample(1, 0), trials=0)  # this refuses tasks that do not fit
         results.best_scores(test_family.sample(2, 0))  # this refuses a wrong shape
@@ -68,8 +65,7 @@ class Job:
     def train(self, progress: Callable = ignore) -> Any:
         """Run stage 1, and return the learner."""
         family, _ = self.task.families()
-        overrides = known_to(baselines.ALGORITHMS[self.algorithm].Settings, self.overrides)
-        learner = baselines.train(self.algorithm, family, progress=progress, **overrides)
+        learner = baselines.train(self.algorithm, family, progress=progress, **self.overrides)
         learner.trained_on |= self.task.training_flags()
         return learner
 
@@ -85,14 +81,26 @@ class Job:
         learner = self.train()
         return results.record(learner, *self.test(learner))
 
+    def attempt(self) -> Record:
+        """Run, but let one learner's divergence cost the others nothing."""
+        try:
+            return self.run()
+        except FloatingPointError as error:
+            return {"diverged": str(error)}
+
 
 Plan = dict[str, dict[str, Job]]  # experiment -> entry of its result -> the job of the first seed
 
 
-def known_to(settings_class: Any, overrides: Overrides) -> Overrides:
-    """Keep the preset, and the settings that this class has."""
-    names = ["preset"] + [spec.name for spec in fields(settings_class)]
-    return {name: overrides[name] for name in names if name in overrides}
+def side_by_side(algorithms: Iterable[str], task: Task, overrides: Overrides) -> dict[str, Job]:
+    """Return a job for each algorithm, without the overrides that are meant for the others."""
+    owners = {name: baselines.ALGORITHMS[name].settings_class for name in algorithms}
+    shared_out = {"preset", *baselines.Settings.about()}.union(*(owner.about() for owner in owners.values()))
+    jobs = {}
+    for name, owner in owners.items():
+        others = shared_out - {*owner.about(), "preset" if owner.has_preset else ""}
+        jobs[name] = Job(name, task, {key: overrides[key] for key in overrides if key not in others})
+    return jobs
 
 
 def new_tasks(family: Any, settings: Any) -> Any:
@@ -116,9 +124,9 @@ def run_plan(plan: Plan, seeds: int, workers: int, store: Path | None = None) ->
     layouts = {}
     for experiment, entries in plan.items():
         settings = [job.check() for job in entries.values()]
-        for name in SHARED:  # a family's `baseline_settings` could have them tested unequally
+        for name in SHARED:  # a family's settings for one learner could have them tested unequally
             values = {getattr(each, name) for each in settings}
-            rule = f"{name} must be the same for all, not {values}: take it out of baseline_settings"
+            rule = f"{name} must be the same for all, not {values}: put it in the family's `settings`"
             require(len(values) == 1, rule)
         keys = {}
         for (name, job), first in zip(entries.items(), settings):
@@ -184,7 +192,7 @@ def finish(jobs: dict[str, Job], workers: int) -> Iterator[tuple[str, Record]]:
     workers = min(workers, len(jobs), MOST_WORKERS)
     if workers <= 1:
         for key, job in jobs.items():
-            yield key, job.run()
+            yield key, job.attempt()
         return
 
     context = multiprocessing.get_context("spawn")
@@ -196,7 +204,7 @@ def finish(jobs: dict[str, Job], workers: int) -> Iterator[tuple[str, Record]]:
                 stack.callback(signal.signal, signal.SIGINT, handler)
             # The check passed in this process, so a failure shows what a new one lacks.
             check = pool.submit(next(iter(jobs.values())).check)
-            keys = {pool.submit(job.run): key for key, job in jobs.items()}
+            keys = {pool.submit(job.attempt): key for key, job in jobs.items()}
         if error := check.exception():
             raise OSError(f"{NO_START}{error}") from error
         for future in as_completed(keys):

@@ -2,12 +2,10 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
-import hmcn_files
-from hmcn_rollouts import require
+from hmcn_core import checkpoints, require
 
-from . import flags, jobs, plots, report, results
+from . import baselines, flags, jobs, plots, report, results
 from .jobs import Job, Overrides, Plan
 from .tasks import Task
 
@@ -15,44 +13,35 @@ from .tasks import Task
 def plan(overrides: Overrides, quick: bool) -> Plan:
     """List the paper's experiments. The typed `overrides` win over the budgets that are set here."""
 
-    def job(algorithm: str, task: Task, **own: Any) -> Job:
-        if quick:
-            own |= quick_budgets(Job("hmcn", task, own | overrides))
-        return Job(algorithm, task, own | overrides)
+    def side_by_side(algorithms: list[str], task: Task, **own: int) -> dict[str, Job]:
+        entries = jobs.side_by_side(everyone, task, own | overrides)
+        return {name: shortened(entries[name], overrides) if quick else entries[name] for name in algorithms}
 
+    preset = overrides.get("preset") == "paper"
+    everyone = list(baselines.ALGORITHMS)[: 4 if preset else 5]
     experiments: Plan = {}
     for arms in 2, 4, 6:
-        bandit = Task("bandit", arms=arms)
-        experiments[f"bandit-{arms}"] = {name: job(name, bandit) for name in results.NAMES}
-
+        experiments[f"bandit-{arms}"] = side_by_side(everyone, Task("bandit", arms=arms))
     for pole in report.POLES:
-        budget = {"trials": 50}
-        if overrides.get("preset") == "paper" and not quick:  # each of these runs takes minutes
-            budget |= {"updates": report.UPDATES[pole], "max_steps": 10**8}
-        experiments[pole] = {name: job(name, Task(pole), **budget) for name in results.NAMES}
-        longer = job("ac", Task(pole), trials=200, test_tasks=20)
-        experiments[f"{pole}-ac"] = {"AC, longer": longer}
-
-    for net in "actor", "meta":
-        entries = {}
-        for depth in 1, 2, 3:
-            layers = {f"{net}_depth": depth}
-            entries[f"depth {depth}"] = job("hmcn", Task("mountaincar"), **layers)
-        experiments[f"depth-{net}"] = entries
+        experiments[pole] = side_by_side(everyone, Task(pole), trials=50, adapt_steps=32)
+    if not preset or "updates" in overrides:  # the preset's own budget is too short for the car to learn
+        for net in "actor", "meta":
+            entries = {}
+            for depth in 1, 2, 3:
+                layers = {f"{net}_depth": depth}
+                entries[f"{net} depth {depth}"] = side_by_side(["hmcn"], Task("mountaincar"), **layers)[
+                    "hmcn"
+                ]
+            experiments[f"depth-{net}"] = entries
     return experiments
 
 
-def quick_budgets(job: Job) -> Overrides:
-    """Cut a job's budgets down. A bandit keeps its pulls, which are cheap and which Table 3 needs."""
+def shortened(job: Job, typed: Overrides) -> Job:
+    """Cut the budgets that were not typed. A bandit keeps its pulls, which Table 3 needs."""
     settings = job.check()
-    budgets = {
-        "updates": max(1, settings.updates // 5),
-        "test_tasks": max(1, settings.test_tasks // 5),
-        "maml_updates": 2,
-    }
-    if job.task.train != "bandit":
-        budgets["trials"] = max(1, settings.trials // 10)
-    return budgets
+    names = {"updates", "maml_updates", "test_tasks", "" if job.task.train == "bandit" else "trials"}
+    cut = names.intersection(settings.about()).difference(typed)
+    return job.but(**{name: max(1, getattr(settings, name) // 10) for name in cut})
 
 
 def paper(args: Namespace) -> None:
@@ -69,18 +58,15 @@ def paper(args: Namespace) -> None:
     plots.check("figure.png")
     store = folder / "runs"
     store.mkdir(parents=True, exist_ok=True)
-    hmcn_files.check_writable(folder / "report.md")
+    checkpoints.check_writable(folder / "report.md")
 
     found = jobs.run_plan(experiments, seeds, args.workers, store)
 
     for name, result in found.items():
+        require(not result["diverged"], f"in {name}, these diverged: {result['diverged']}")
         results.write(folder / f"{name}.json", result)
-    for name, number in report.FIGURES.items():
-        entries = dict(found[name]["results"])
-        if longer := found.get(f"{name}-ac"):
-            entries["AC, longer"] = longer["results"]["AC, longer"] | {"trials": longer["trials"]}
-        figure = plots.overview(found[name] | {"task": name, "results": entries}, brief=True)
-        plots.save(figure, folder / f"figure-{number}.png")
+        if name in report.FIGURES:
+            plots.save(plots.overview(result, brief=True), folder / f"figure-{report.FIGURES[name]}.png")
     text = report.paper(found, f"python experiments.py {args.line}", args.quick)
-    hmcn_files.write(folder / "report.md", text.encode())
+    checkpoints.write(folder / "report.md", text.encode())
     print(f"wrote {folder / 'report.md'}")

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-import hmcn_files
+from hmcn_core import checkpoints
 
 from . import stats
-from .results import NAMES, Result, title
+from .results import Result, label, title
 
 SUFFIXES = {"plot": (".png", ".svg", ".pdf"), "out": (".gif",)}  # by flag
 HISTORY = {"return": "return of the episodes in training", "loss": "loss"}
@@ -58,7 +58,7 @@ def render(figure: Any, kind: str) -> bytes:
 
 
 def save(figure: Any, path: str | Path) -> None:
-    hmcn_files.write(path, render(figure, Path(path).suffix[1:]))
+    checkpoints.write(path, render(figure, Path(path).suffix[1:]))
 
 
 def overview(result: Result, brief: bool = False) -> Any:
@@ -89,22 +89,20 @@ def style(index: int) -> dict:
     return {"color": f"C{index}", "linestyle": DASHES[index // 10 % len(DASHES)]}
 
 
-def draw_band(axes: Any, x: Any, per_seed: Any, index: int, label: str = "") -> None:
+def draw_band(axes: Any, x: Any, per_seed: Any, index: int, name: str = "") -> None:
     """Draw the mean of `per_seed` [seeds, len(x)], with its 95% interval if there are several seeds."""
     mean = np.mean(per_seed, 0)
-    axes.plot(x, mean, marker=".", markersize=4, label=label, **style(index))
+    axes.plot(x, mean, marker=".", markersize=4, label=name, **style(index))
     if len(per_seed) > 1:
         half = [stats.t_interval(column)[1] for column in np.transpose(per_seed)]
         axes.fill_between(x, mean - half, mean + half, lw=0, **style(index))
 
 
 def draw_scores(axes: Any, result: Result) -> None:
-    """Draw the score of the adapted actors against the number of trials, which an entry may set."""
-    most = 0
+    """Draw the score of the adapted actors against the number of trials."""
     for index, (name, entry) in enumerate(result["results"].items()):
-        trials = entry.get("trials", result["trials"])
-        draw_band(axes, trials, entry["scores"], index, literal(NAMES.get(name, name)))
-        most = max(most, trials[-1])
+        draw_band(axes, result["trials"], entry["scores"], index, literal(label(result, name)))
+    most = result["trials"][-1]
     axes.axhline(result["random"], color="black", linestyle="--", linewidth=0.8, label="random")
     if most > 30:  # keep the first trials readable
         ticks = 0, 1, 2, 3, 5, 10, 20, 50, 200, 1000
@@ -119,15 +117,15 @@ def draw_trials(axes: Any, result: Result) -> None:
     """Draw what the trials themselves earned, as regret if the best scores are known."""
     for index, entry in enumerate(result["results"].values()):
         values = np.array(entry["trial_returns"])  # [seeds, trials]
-        label = "return of the trial"
+        meaning = "return of the trial"
         if None not in entry["best"]:
             regret = np.array(entry["best"])[:, None] - values
             values = regret.cumsum(1)
-            label = "cumulative regret"
+            meaning = "cumulative regret"
         trials = 1 + np.arange(values.shape[1])
         every = 1 + len(trials) // 200  # more points could not be told apart
         draw_band(axes, trials[::every], values[:, ::every], index)
-        axes.set(xlabel="trial on the new task", ylabel=label)
+        axes.set(xlabel="trial on the new task", ylabel=meaning)
 
 
 def history_lines(entry: dict[str, Any], key: str) -> list[np.ndarray]:

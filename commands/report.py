@@ -3,6 +3,8 @@
 Each section is a function that returns its paragraphs.
 """
 
+from itertools import zip_longest
+
 import numpy as np
 
 from .results import NAMES, Result
@@ -52,19 +54,21 @@ def paper(results: Results, command: str, rough: bool) -> str:
     for task in POLES:
         parts += poles(results, task)
     parts += t_tests(results)
-    parts += depths(results, "depth-actor", "actor")
-    parts += depths(results, "depth-meta", "meta-critic")
+    for name, net in ("depth-actor", "actor"), ("depth-meta", "meta-critic"):
+        if name in results:
+            parts += depths(results, name, net)
     return "\n\n".join(parts) + "\n"
 
 
 def budgets(results: Results) -> list[str]:
     rows = []
-    for name in *BANDITS, *FIGURES:
-        ours = results[name]["config"]["updates"]
-        theirs = UPDATES[results[name]["task"]]
-        rows.append([name, f"{ours:,} ({theirs:,})", f"{ours / theirs:.2%}"])
-    head = ["", "updates of HMCN and Meta-Critic", "share of the paper's"]
-    return ["## Budgets", table(head, rows)]
+    for name, result in results.items():
+        rows.append([name, f"{result['config']['updates']:,} ({UPDATES[result['task']]:,})"])
+    return ["## Budgets", table(["", "updates of HMCN and Meta-Critic"], rows)]
+
+
+def beside(ours: str, published: float | None, digits: int = 1) -> str:
+    return ours if published is None else f"{ours} ({published:.{digits}f})"
 
 
 def bandits(results: Results) -> list[str]:
@@ -73,14 +77,13 @@ def bandits(results: Results) -> list[str]:
         result = results[f"bandit-{arms}"]
         column = result["trials"].index(pulls)
         row = [arms, pulls, f"{result['random']:.3f}"]
-        for name, theirs in zip(NAMES, published):
-            scores = np.array(result["results"][name]["scores"])
-            ours = mean_and_interval(scores[:, column], 3)
-            row.append(f"{ours} ({theirs:.2f})")
+        for entry, theirs in zip_longest(result["results"].values(), published):
+            scores = np.array(entry["scores"])[:, column]
+            row.append(beside(mean_and_interval(scores, 3), theirs, 2))
         rows.append([*row, best])
     return [
         "## Table 3: bandits",
-        table(["arms", "pulls", "random", *NAMES.values(), "optimum"], rows),
+        table(["arms", "pulls", "random", *map(NAMES.get, result["results"]), "optimum"], rows),
         f"The optimum bounds the expected score. Each seed has {result['config']['test_tasks']:,} test "
         "tasks, the same for all algorithms, so their luck moves a whole row up or down.",
     ]
@@ -90,25 +93,18 @@ def poles(results: Results, task: str) -> list[str]:
     table_number, random, scores, deviations = POLES[task]
     result = results[task]
     digits = digits_of(result)
-    rows: list[list] = []
-    for name, score, deviation in zip(NAMES, scores, deviations):
+    rows = []
+    for name, score, deviation in zip_longest(result["results"], scores, deviations):
         curve, final = metrics(result, name).values()
-        steps = np.mean(result["results"][name]["train_steps"])
         row = [
             NAMES[name],
             mean_and_interval(curve, digits),
-            f"{mean_and_interval(final, digits)} ({score})",
-            f"{final.std(ddof=1):.1f} ({deviation})",
-            f"{steps:,.0f}",
+            beside(mean_and_interval(final, digits), score),
+            beside(f"{final.std(ddof=1):.1f}", deviation),
+            f"{np.mean(result['results'][name]['train_steps']):,.0f}",
         ]
         rows.append(row)
-
-    longer = results[f"{task}-ac"]
-    label = f"AC, {longer['trials'][-1]} episodes, {longer['config']['test_tasks']} tasks"
-    final = metrics(longer, "AC, longer")["final"]
-    rows.append([label, "", mean_and_interval(final, digits), "", 0])
     rows.append(["random", "", f"{result['random']:.1f} ({random})", "", ""])
-    rows.append(["best possible", "", 200, "", ""])
     head = ["", "curve mean", f"after {result['trials'][-1]} episodes", "SD over seeds", "stage 1 steps"]
     return [
         f"## Table {table_number} and Figure {FIGURES[task]}: `{task}`",
@@ -120,7 +116,8 @@ def poles(results: Results, task: str) -> list[str]:
 def t_tests(results: Results) -> list[str]:
     rows = []
     for task in *POLES, *BANDITS:
-        tests = welch_tests(results[task], "hmcn", "greater")
+        entries = {name: entry for name, entry in results[task]["results"].items() if name != "hmcn+"}
+        tests = welch_tests({"results": entries}, "hmcn", "greater")
         for name in "ac", "maml", "mc":
             curve = f"{tests[name, 'curve mean'].pvalue:.2g}"
             final = f"{tests[name, 'final'].pvalue:.2g}"
@@ -135,7 +132,7 @@ def t_tests(results: Results) -> list[str]:
 
 
 def depths(results: Results, name: str, net: str) -> list[str]:
-    tests = welch_tests(results[name], "depth 3", "greater")
+    tests = welch_tests(results[name], list(results[name]["results"])[-1], "greater")
     rows = [[*key, f"{test.pvalue:.2g}"] for key, test in tests.items()]
     return [
         f"## Figure {FIGURES[name]}: hidden layers of the {net}",

@@ -2,18 +2,22 @@
 
 import json
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import hmcn_files
-from hmcn_rollouts import declares, require
+import hmcn
+from hmcn_core import checkpoints, require
+from hmcn_core.migration import name_today
+from hmcn_core.scoring import declares
 
 from .tasks import Task, name_of
 
-FORMAT = 1
-NAMES = {"ac": "AC", "maml": "MAML", "mc": "Meta-Critic", "hmcn": "HMCN"}
+FORMAT = 2
+NAMES = {"ac": "AC", "maml": "MAML", "mc": "Meta-Critic", "hmcn": "HMCN", "hmcn+": "HMCN+"}
+NAMES |= {"ac+": "AC+", "mc+": "Meta-Critic+"}  # only in older files
 
 Record = dict[str, Any]  # one seed's entry in each list of a result file
 Result = dict[str, Any]
@@ -33,6 +37,7 @@ def record(learner: Any, tasks: Any, run: Any, random: np.ndarray) -> Record:
     best = best_scores(tasks)
     return {
         "seeds": learner.settings.seed,
+        "learner": learner.name,
         "trials": list(run.trials),
         "scores": run.scores.tolist(),
         "terminated": run.terminated.tolist(),
@@ -49,25 +54,43 @@ def record(learner: Any, tasks: Any, run: Any, random: np.ndarray) -> Record:
 def gather(task: Task, settings: list[Any], keys: dict[str, list[str]], records: dict[str, Record]) -> Result:
     """Join records into a result. `keys` names those of each entry, one for each seed.
 
-    The entries share their test tasks and trials. Where their `settings` differ, the first is stored.
+    The entries share their test tasks and trials. Where their `settings` differ, `config` has the first.
     """
     config: dict[str, Any] = {}
     for each in reversed(settings):
         config |= asdict(each)
 
     entries = {}
+    diverged = {}
     for name in keys:
         rows = [records[key] for key in keys[name]]
-        entries[name] = {column: [row[column] for row in rows] for column in rows[0] if column != "trials"}
+        if causes := [row["diverged"] for row in rows if "diverged" in row]:
+            diverged[name] = causes[0]  # its other seeds alone would flatter it
+        else:
+            entries[name] = {column: [row[column] for row in rows] for column in rows[0]}
+            trials, *_ = entries[name].pop("trials")
+    require(entries, "; ".join(diverged.values()))
+    first, *_ = entries.values()
 
     return {
         "format": FORMAT,
+        "version": hmcn.__version__,
+        "preset": first["trained_on"][0].get("preset", "default"),
         "task": name_of(task.train),
         "config": config | task.config(),
-        "trials": rows[0]["trials"],
-        "random": float(np.mean(entries[name]["random"])),
+        "settings": dict(zip(keys, map(asdict, settings))),
+        "trials": trials,
+        "random": float(np.mean(first["random"])),
         "results": entries,
+        "diverged": diverged,
     }
+
+
+def label(result: Result, name: str) -> str:
+    """Name an entry. One that is a variant, as in an ablation, is named with its learner."""
+    learner = result["results"][name].get("learner", [name])[0]
+    shown = NAMES.get(learner, learner)
+    return shown if learner == name else f"{shown}, {name}"
 
 
 def title(result: Result) -> str:
@@ -80,10 +103,15 @@ def title(result: Result) -> str:
 
 def write(path: str | Path, content: dict[str, Any]) -> None:
     text = json.dumps(content) + "\n"
-    hmcn_files.write(path, text.encode())
+    checkpoints.write(path, text.encode())
 
 
 def read(path: str | Path) -> Result:
     result = json.loads(Path(path).expanduser().read_bytes())
     require(result["format"] <= FORMAT, "it is from a newer hmcn")
+    if result["format"] == 1:  # then "hmcn" meant either learner
+        today = partial(name_today, settings=result["config"])
+        for name, entry in result["results"].items():
+            entry["learner"] = [today(name if name in NAMES else "ac" if name == "AC, longer" else "hmcn")]
+        result["results"] = {today(name): entry for name, entry in result["results"].items()}
     return result

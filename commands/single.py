@@ -1,16 +1,14 @@
-"""Meta-train HMCN, freeze it, and test it on new tasks."""
+"""`python hmcn.py` and `python hmcn_plus.py`: one critic, trained and tested."""
 
 from argparse import Namespace
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 import hmcn
-from hmcn_rollouts import require
-from hmcn_scoring import changed_settings
+from hmcn_core import require
 
-from . import flags, results, tables
+from . import baselines, flags, results, tables
 from .jobs import Job
 from .tasks import Task, is_bandit, name_of
 from .terminal import ProgressLine, as_command
@@ -23,10 +21,13 @@ DIAGNOSED = {
 }
 
 
-def parse() -> Namespace:
-    parser = flags.Parser(description=__doc__)
+def parse(name: str) -> Namespace:
+    parser = flags.Parser(
+        description=f"Meta-train {results.NAMES[name]}, freeze it, and test it on new tasks."
+    )
+    parser.set_defaults(algo=name)
     flags.add_task(parser)
-    flags.add_settings(parser, hmcn.Settings)
+    flags.add_settings(parser, baselines.ALGORITHMS[name].settings_class)
     add = parser.add_argument
     add("--diagnose", action="store_true", help="also check whether the critic infers the task")
     flags.add_outputs(parser)
@@ -37,8 +38,8 @@ def parse() -> Namespace:
 
 
 @as_command()
-def main() -> None:
-    args = parse()
+def main(name: str = "hmcn") -> None:
+    args = parse(name)
     job = flags.job_of(args)
 
     # Stage 1, or a checkpoint in its place.
@@ -53,23 +54,21 @@ def main() -> None:
     tasks, run, random = job.test(critic, ProgressLine("stage 2"))
     record = results.record(critic, tasks, run, random)
     if args.diagnose:
-        diagnosis = hmcn.diagnose(critic, tasks)
-        scores = {name: float(getattr(diagnosis, name)) for name in DIAGNOSED}
-        record["diagnosis"] = scores | {"inferred": bool(diagnosis.inferred), "verdict": diagnosis.verdict}
-    result = results.gather(job.task, [critic.settings], {"hmcn": ["run"]}, {"run": record})
+        record["diagnosis"] = diagnosis = hmcn.diagnose(critic, tasks)._asdict()
+    result = results.gather(job.task, [critic.settings], {critic.name: ["run"]}, {"run": record})
 
     flags.write_outputs(args, result)
     cost = f"{critic.train_steps:,} steps and {critic.train_seconds:.1f} s"
-    print(f"HMCN on {results.title(result)}; stage 1 took {cost}")
+    print(f"{results.NAMES[critic.name]} on {results.title(result)}; stage 1 took {cost}")
     if args.load:
         print(origin(critic, job.task))
     digits = tables.digits_of(result)
     print_scores(tasks, run, random, digits)
     if args.diagnose:
         print()
-        for name, meaning in DIAGNOSED.items():
-            print(f"{name:>8}  {scores[name]:<15.{digits}f}  {meaning}")
-        print(diagnosis.verdict)
+        for player, meaning in DIAGNOSED.items():
+            print(f"{player:>8}  {diagnosis[player]:<15.{digits}f}  {meaning}")
+        print(diagnosis["verdict"])
 
 
 def load(path: str, job: Job) -> Any:
@@ -77,10 +76,9 @@ def load(path: str, job: Job) -> Any:
     critic = hmcn.load(path)
     typed = dict(job.overrides)
     if typed.pop("preset", None):  # a preset stands for all the settings of stage 1
-        for name, value in asdict(job.check()).items():
-            if name not in hmcn.STAGE_2:
-                typed[name] = value
-    critic.settings = changed_settings(critic, typed)
+        preset = job.check()
+        typed |= {name: getattr(preset, name) for name in preset.about() if name not in critic.STAGE_2}
+    critic.settings = critic.stage_2_settings(typed)
     return critic
 
 
@@ -111,3 +109,7 @@ def print_scores(tasks: Any, run: Any, random: np.ndarray, digits: int) -> None:
     best = results.best_scores(tasks)
     if best is not None:
         print_row("best arm" if is_bandit(tasks) else "best", best)
+
+
+def main_plus() -> None:
+    main("hmcn+")

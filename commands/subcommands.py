@@ -2,13 +2,13 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
 import hmcn
-import hmcn_files
-from hmcn_rollouts import require
+import hmcn_plus
+from hmcn_core import checkpoints, require
 
 from . import animations, baselines, flags, jobs, plots, results, tables
 from .jobs import Job
@@ -16,13 +16,11 @@ from .paper import paper
 from .tasks import name_of
 from .terminal import ProgressLine, as_command
 
-NOT_ABLATED = "updates", "actor_rate"  # every row has the same budget, and the default trains no such actors
-
 
 def compare(args: Namespace) -> None:
     """Compare algorithms on one task, with intervals and Welch tests over seeds."""
     job = flags.job_of(args)
-    entries = {name: replace(job, algorithm=name) for name in args.algos}
+    entries = jobs.side_by_side(args.algos, job.task, job.overrides)
     result = jobs.run_entries(entries, args.seeds, args.workers)
     flags.write_outputs(args, result)
     print(tables.comparison(result))
@@ -42,23 +40,16 @@ def ablate(args: Namespace) -> None:
 
 
 def ablations(default: Job) -> dict[str, Job]:
-    """Return two controls, and a job for each departure from the paper and for each group of them."""
-    few_updates = min(50, default.check().updates)  # enough to learn the scales of the inputs
+    """Return two controls, and a job for each setting that has another value in the paper."""
+    settings = default.check()
     entries = {
         "default": default,
         "shuffled embeddings": replace(default, shuffled=True),
-        "untrained critic": default.but(critic_rate=0.0, updates=few_updates),
+        "untrained critic": default.but(critic_rate=0.0, updates=min(50, settings.updates)),  # for the scales
     }
-    family, _ = default.task.families()
-    published = hmcn.Settings.of(family, "paper")
-    groups: dict[str, dict] = {}
-    for spec in fields(published):
-        if "paper" in spec.metadata and spec.name not in NOT_ABLATED:
-            change = {spec.name: getattr(published, spec.name)}
-            entries[f"paper's {spec.name}"] = default.but(**change)
-            groups.setdefault(spec.metadata["group"], {}).update(change)
-    for group, changes in groups.items():
-        entries[f"paper's {group}, jointly"] = default.but(**changes)
+    for name, about in settings.about().items():
+        if "paper" in about and name != "updates":
+            entries[f"paper's {name}"] = default.but(**{name: about["paper"]})
     return entries
 
 
@@ -87,7 +78,7 @@ def embeddings(args: Namespace) -> None:
     known = tasks.labels() if getattr(tasks, "labels", None) else {}
     labels = {name: values for name, values in known.items() if len(np.unique(values)) > 1}
     labels = labels or {"final score": run.task_scores[-1]}
-    figure = plots.embeddings(name_of(job.task.tested), np.asarray(run.embeddings), labels)
+    figure = plots.embeddings(heading(job), np.asarray(run.embeddings), labels)
     plots.save(figure, args.plot)
 
 
@@ -98,8 +89,12 @@ def watch(args: Namespace) -> None:
     critic = job.train(ProgressLine("stage 1"))
     _, test_family = job.task.families()
     task = jobs.new_tasks(test_family, replace(critic.settings, test_tasks=1))
-    picture = animations.watch(name_of(job.task.tested), critic, task)
-    hmcn_files.write(args.out, picture)
+    picture = animations.watch(heading(job), critic, task)
+    checkpoints.write(args.out, picture)
+
+
+def heading(job: Job) -> str:
+    return f"{results.NAMES[job.algorithm]} on {name_of(job.task.tested)}"
 
 
 def parse() -> Namespace:
@@ -107,7 +102,7 @@ def parse() -> Namespace:
     subparsers = main_parser.add_subparsers(required=True, metavar="COMMAND")
     for command in compare, ablate, paper, plot, embeddings, watch:
         parser = subparsers.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
-        parser.set_defaults(command=command)
+        parser.set_defaults(command=command, algo="hmcn")
         add_flags(parser, command)
     return main_parser.take_flags()
 
@@ -119,13 +114,14 @@ def add_flags(parser: ArgumentParser, command: Callable) -> None:
     if command is compare:
         names = list(baselines.ALGORITHMS)
         add("--algos", nargs="+", choices=names, default=names, help="the algorithms (default: all)")
+    if command in (ablate, embeddings, watch):
+        add("--algo", choices=["hmcn", "hmcn+", "mc"], help="the learner (default: hmcn)")
     if command is ablate:
         add("--only", nargs="+", default=[""], metavar="WORD", help="rows with these words (default: all)")
     if command in (compare, ablate):
         add("--seeds", type=int, default=5, metavar="N", help="how many, from --seed on (default: 5)")
         flags.add_outputs(parser)
     if command is paper:
-        parser.usage = "%(prog)s [--quick] [--out DIR] [options]"
         add("--quick", action="store_true", help="write a rough report from short runs")
         add("--out", metavar="DIR", default="report", help="where it all goes (default: report)")
         add("--seeds", type=int, metavar="N", help="how many, from --seed on (default: 10; quick: 2)")
@@ -139,7 +135,7 @@ def add_flags(parser: ArgumentParser, command: Callable) -> None:
     if command is plot:
         add("file", help="a result file, as --json writes it")
     else:
-        flags.add_settings(parser, baselines.Settings)
+        flags.add_settings(parser, hmcn.Settings, baselines.Settings, hmcn_plus.Settings)
 
 
 @as_command()

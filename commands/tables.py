@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import stats
-from .results import NAMES, Result, title
+from .results import NAMES, Result, label, title
 
 
 def table(head: Sequence, rows: Sequence) -> str:
@@ -72,7 +72,7 @@ def score_table(result: Result) -> str:
     for name, entry in result["results"].items():
         curve, final = metrics(result, name).values()
         row = [
-            NAMES.get(name, name),
+            label(result, name),
             mean_and_interval(curve, digits),
             mean_and_interval(final, digits),
             f"{final.min():.{digits}f}",
@@ -80,6 +80,7 @@ def score_table(result: Result) -> str:
             f"{np.mean(entry['train_seconds']):.1f}",
         ]
         rows.append(row)
+    rows += [[NAMES.get(name, name), "diverged", "", "", "", ""] for name in result.get("diverged", ())]
     random = f"{result['random']:.{digits}f}"
     rows.append(["random", random, random, "", "", ""])
     last = f"after {result['trials'][-1]} trials"
@@ -87,27 +88,18 @@ def score_table(result: Result) -> str:
     return table(head, rows)
 
 
-def welch_table(result: Result) -> str:
-    """Show whether HMCN differs from each other entry."""
+def welch_table(result: Result, first: str) -> str:
+    """Show whether `first` differs from each other entry."""
     digits = digits_of(result)
-    ours = metrics(result, "hmcn")
     rows = []
-    for (name, metric), test in welch_tests(result, "hmcn").items():
-        difference = ours[metric].mean() - metrics(result, name)[metric].mean()
+    for (name, metric), test in welch_tests(result, first).items():
+        difference = metrics(result, first)[metric].mean() - metrics(result, name)[metric].mean()
         verdict = "no clear difference"
         if test.pvalue < 0.05:
-            verdict = "HMCN is better" if difference > 0 else "HMCN is worse"
-        row = [
-            NAMES.get(name, name),
-            metric,
-            f"{difference:.{digits}f}",
-            f"{test.statistic:.2f}",
-            f"{test.df:.1f}",
-            f"{test.pvalue:.2g}",
-            verdict,
-        ]
-        rows.append(row)
-    return table(["HMCN against", "figure", "difference", "t", "df", "p", "at 5%"], rows)
+            verdict = f"{label(result, first)} is {'better' if difference > 0 else 'worse'}"
+        figures = f"{difference:.{digits}f}", f"{test.statistic:.2f}", f"{test.df:.1f}", f"{test.pvalue:.2g}"
+        rows.append([label(result, name), metric, *figures, verdict])
+    return table([f"{label(result, first)} against", "figure", "difference", "t", "df", "p", "at 5%"], rows)
 
 
 def comparison(result: Result) -> str:
@@ -118,8 +110,7 @@ def comparison(result: Result) -> str:
     if seeds == 1:
         return f"{scores}\n\nNo interval or test: they need the spread between 2 or more seeds."
     parts = [f"{title(result)}: mean and 95% interval over {seeds} seeds", scores]
-    if "hmcn" in entries and len(entries) > 1:
-        parts += ["Two-sided Welch tests, with Holm's correction", welch_table(result)]
-    else:
-        parts += ["No test: it needs HMCN and at least one baseline."]
+    for first in "hmcn", "hmcn+":
+        if first in entries and len(entries) > 1:
+            parts += ["Two-sided Welch tests, with Holm's correction", welch_table(result, first)]
     return "\n\n".join(parts)

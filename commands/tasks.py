@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hmcn_rollouts import require
+from hmcn_core import require
 
 from . import envs, imports
 
@@ -51,9 +51,8 @@ class Task:
 
     def training_flags(self) -> dict[str, Any]:
         """Return the flags that chose the training family, for a checkpoint."""
-        flags = Task(self.train, arms=self.arms).config() if is_bundled(self.train) else {}
-        flags.pop("test_height", None)
-        return {"task": name_of(self.train)} | flags
+        arms = {"arms": self.families()[0].n_actions} if self.train == "bandit" else {}
+        return {"task": name_of(self.train)} | arms
 
     def names(self) -> list[str]:
         """List the families that are given as strings."""

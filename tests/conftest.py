@@ -11,7 +11,7 @@ from hmcn.commands import imports, single
 
 @pytest.fixture
 def small_maml(monkeypatch):
-    monkeypatch.setattr(baselines.MAML, "batch_sizes", lambda self, horizon: (5, 2))
+    monkeypatch.setattr(baselines.MAML, "batch_sizes", lambda self: (5, 2))
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def command(monkeypatch, capsys, tmp_path):
     def run(line):
         imports.use()  # as in a new process
         monkeypatch.setattr(sys, "argv", shlex.split(line))
-        {"hmcn": single, "experiments": experiments}[sys.argv[0]].main()
+        {"hmcn": single.main, "hmcn_plus": single.main_plus, "experiments": experiments.main}[sys.argv[0]]()
         return capsys.readouterr().out
 
     yield run

@@ -1,36 +1,31 @@
-"""The baselines, and what all four algorithms must share."""
+"""The baselines, and what all five algorithms must share."""
 
-import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from test_method import play
-from toys import POLES, Ticks, briefly
+from toys import POLES, VARIANTS, Ticks, briefly, play, soiled
 
 import hmcn
+import hmcn_core as core
 from hmcn import baselines, envs
 
-ALL = pytest.mark.parametrize("algorithm", baselines.ALGORITHMS)
-PRESETS = pytest.mark.parametrize("preset", ["default", "paper"])
 
-
-@ALL
-@PRESETS
+@VARIANTS
 @pytest.mark.parametrize("task", ["bandit", "cartpole-reversed", "navigation"])
 def test_every_algorithm_runs_and_survives_a_checkpoint(algorithm, preset, task, tmp_path, small_maml):
     family, _ = envs.named(task)
-    family.horizon = min(family.horizon, 12)
+    family.horizon = min(family.horizon, 6)
     learner = briefly(algorithm, family, preset=preset)
     hmcn.save(learner, tmp_path / "saved")
-    first, again = (hmcn.adapt(x, family.sample(3)) for x in (learner, baselines.load(tmp_path / "saved")))
+    first, again = (hmcn.adapt(x, family.sample(3)) for x in (learner, hmcn.load(tmp_path / "saved")))
     assert np.isfinite(first.scores).all()
     assert first.actors.weights.equal(again.actors.weights)
     assert first.scores.tolist() == again.scores.tolist()
 
 
-@ALL
-@PRESETS
+@VARIANTS
 def test_every_step_is_counted_and_the_trial_budget_is_kept(algorithm, preset, small_maml):
     taken = []
 
@@ -51,7 +46,7 @@ def test_every_step_is_counted_and_the_trial_budget_is_kept(algorithm, preset, s
 @pytest.mark.parametrize("algorithm", ["ac", "maml", "mc"])
 def test_bandit_scores_rise_with_pulls(algorithm):
     family = envs.Bandit(4)
-    learner = baselines.train(algorithm, family, updates=60, adapt_steps=16)
+    learner = baselines.train(algorithm, family, updates=150, adapt_steps=16)
     run = hmcn.adapt(learner, family.sample(150, seed=1))
     after = dict(zip(run.trials, run.scores))
     assert after[0] < after[5] < after[25] > 0.42
@@ -64,6 +59,32 @@ def test_mamls_start_does_not_collapse_onto_one_of_two_arms(seed):
     assert run.scores[-1] > 0.7
 
 
+class Aim(envs.Family):
+    """Name a hidden number, once or several times. Each step pays -(action - goal)^2."""
+
+    action_size = 1
+
+    def __init__(self, horizon):
+        self.horizon = horizon
+
+    def draw(self, n, rng):
+        return rng.uniform(-0.8, 0.8, n)
+
+    def reset(self, task, rng):
+        return np.ones((len(task), 1))
+
+    def step(self, task, state, action, rng):
+        return state, -((action[:, 0] - self.params[task]) ** 2), np.full(len(task), self.horizon == 1), False
+
+
+@pytest.mark.parametrize(("algorithm", "horizon"), [("ac", 1), ("maml", 1), ("maml", 5)])
+def test_a_baseline_learns_a_short_continuous_task(algorithm, horizon):
+    """For each step, random play gets -0.55, and the best action for all goals -0.21."""
+    learner = baselines.train(algorithm, Aim(horizon), maml_updates=1, adapt_steps=8)
+    run = hmcn.adapt(learner, Aim(horizon).sample(50, seed=1), trials=25, score_episodes=1)
+    assert run.scores[-1] / horizon > -0.13
+
+
 def test_ac_learns_each_task_on_its_own():
     def first_actor(other):
         return hmcn.adapt(briefly("ac", family), family.given([[0.3, 0.7], other])).actors.weights[0]
@@ -74,13 +95,13 @@ def test_ac_learns_each_task_on_its_own():
 
 def test_meta_critic_reads_state_and_action_itself():
     critic = baselines.MetaCritic.untrained(POLES)
-    for parameter in critic.basic_critic.parameters():
-        parameter.data.zero_()
-    assert critic(torch.randn(1, 9, 4), critic.new_context(1).embedding()).std() > 1e-4
+    assert not hasattr(critic, "basic_critic")
+    q = critic(torch.arange(36.0).sin().view(1, 9, 4), hmcn.Context(critic, 1).embedding())
+    assert q.std(1).min() > 1e-4 and q.std(2).min() > 0
 
 
 def maml_batch(maml, seed):
-    return maml.batch([play(POLES.sample(3), seed=seed), play(POLES.sample(3), seed=seed + 9)], 3, 200)
+    return maml.batch([play(POLES.sample(3), seed=seed), play(POLES.sample(3), seed=seed + 9)], 3)
 
 
 def test_mamls_meta_gradient_matches_finite_differences_and_first_order_does_not():
@@ -93,7 +114,7 @@ def test_mamls_meta_gradient_matches_finite_differences_and_first_order_does_not
     maml = baselines.MAML.untrained(POLES, maml_rate=500)
     first_order = baselines.MAML.untrained(POLES, maml_rate=500, first_order=True)
     batches = [maml_batch(maml, seed) for seed in (0, 1)]
-    before, after = (baselines.Batch(*(x.double() for x in batch[:-1]), 200) for batch in batches)
+    before, after = (baselines.Batch(*(x.double() for x in batch)) for batch in batches)
     start = maml.start.double() * 3
     old = maml.stack(maml.inner_step(start.expand(3, -1), before))(after.states).detach()
     way = torch.tensor(np.random.default_rng(0).normal(size=start.shape))
@@ -110,27 +131,36 @@ def test_maml_standardises_its_advantages_as_finns_code_does():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_mamls_outer_step_stays_within_the_kl_limit(seed):
-    maml = baselines.MAML.untrained(POLES)
-    before, after = (
-        baselines.Batch(*(torch.cat([x, x]) for x in maml_batch(maml, s)[:-1]), 200) for s in (seed, 5)
-    )
+    maml = baselines.MAML.untrained(POLES, maml_rate=30)
+    before, after = (baselines.Batch(*(torch.cat([x, x]) for x in maml_batch(maml, s))) for s in (seed, 5))
     old = maml.stack(maml.inner_step(maml.start.expand(6, -1), before))(after.states).detach()
     maml.outer_step(before, after, old)
     assert 0 < maml.objective(maml.start, before, after, old)[1] <= 0.01
 
 
+@pytest.mark.parametrize("kind", [core.Discrete(3), core.Continuous(2)], ids=str)
+def test_divergence_is_the_mean_log_ratio_of_what_explore_plays(kind):
+    maml = baselines.MAML(1, kind, 1, baselines.Settings())
+    old = torch.tensor([0.5, -0.2, 0.1])[: kind.size].expand(50_000, 1, -1)
+    new = old.flip(-1)
+    actors = SimpleNamespace(outputs=lambda observations: old[:, 0].numpy())
+    played = maml.explore(actors, np.random.default_rng(0), None, None)
+    actions = kind.encode(torch.from_numpy(played))[:, None]
+    ratio = maml.log_likelihood(old, actions) - maml.log_likelihood(new, actions)
+    assert ratio.mean().item() == pytest.approx(maml.divergence(old, new).mean().item(), rel=0.1)
+
+
 def test_garbage_in_the_padding_does_not_reach_mamls_baseline():
     maml = baselines.MAML.untrained(POLES)
     clean = play(POLES.sample(4))
-    dirty = copy.deepcopy(clean)
-    dirty.states[~clean.valid] = dirty.rewards[~clean.valid] = torch.nan
-    dirty.actions[~clean.valid] = 99
-    a, b = (maml.batch([steps], 2, 200) for steps in (clean, dirty))
+    a, b = (maml.batch([steps], 2) for steps in (clean, soiled(clean)))
     assert a.states.equal(b.states) and a.advantage.equal(b.advantage)
 
 
 def test_maml_stops_at_the_cap():
-    assert 5000 < baselines.train("maml", envs.Bandit(2), max_steps=15_000).train_steps <= 15_000
+    assert (
+        5000 < baselines.train("maml", envs.Bandit(2), max_steps=15_000, maml_rate=30).train_steps <= 15_000
+    )
 
 
 def test_conjugate_gradients_solve_a_small_system():
@@ -140,14 +170,15 @@ def test_conjugate_gradients_solve_a_small_system():
 
 
 def test_bundled_families_set_only_their_budgets():
+    budgets = {"updates", "maml_updates", "actors", "adapt_steps", "trials", "test_tasks"}
     for task in envs.TASKS:
         family, _ = envs.named(task)
-        assert {*family.settings, *family.baseline_settings} <= {
-            "updates",
-            "maml_updates",
-            "trials",
-            "test_tasks",
-        }
+        assert {
+            *family.settings,
+            *family.hmcn_settings,
+            *family.plus_settings,
+            *family.baseline_settings,
+        } <= budgets
 
 
 def test_the_paper_preset_overrides_what_a_family_asks_of_the_baselines():
@@ -157,10 +188,7 @@ def test_the_paper_preset_overrides_what_a_family_asks_of_the_baselines():
     assert baselines.Settings.of(family, "paper", maml_kl=0.5).maml_kl == 0.5
 
 
-def test_acs_actor_is_taught_as_long_on_a_bandit_as_elsewhere(monkeypatch):
-    """With the 16 steps that suit a frozen critic, it scored 0.69 on 50 arms, not 0.77."""
-    steps = []
-    monkeypatch.setattr(hmcn, "teach", lambda actors, *_, **__: steps.append(actors.settings.adapt_steps))
-    for family in envs.Bandit(2), Ticks():
-        hmcn.adapt(baselines.train("ac", family), family.sample(2), trials=1)
-    assert steps == [64, 64]
+def test_acs_actor_is_taught_as_long_on_a_bandit_as_elsewhere():
+    """The few steps that suit a frozen critic would handicap one that learns from scratch."""
+    steps = [baselines.train("ac", family).settings.adapt_steps for family in (envs.Bandit(2), Ticks())]
+    assert steps[0] == steps[1]

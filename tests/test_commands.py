@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import fields
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -15,12 +14,13 @@ import numpy as np
 import pytest
 
 import hmcn
+import hmcn_plus
 from hmcn import baselines, envs, experiments, stats
 from hmcn.commands import animations, jobs, paper, plots, results, subcommands, tables, tasks, terminal
 
 ROOT = Path(__file__).parents[1]
-BRIEF = "--updates 3 --test-tasks 4 --trials 2"
-BRIEFLY = dict(updates=3, test_tasks=4, trials=2)
+BRIEF = "--updates 3 --test-tasks 4 --trials 2 --adapt-steps 2"
+BRIEFLY = dict(updates=3, test_tasks=4, trials=2, adapt_steps=2)
 
 OWN_FILE = """
 from __future__ import annotations
@@ -71,7 +71,7 @@ def result_of(scores, random=0.0, task="mine"):
     entries = {}
     for name, rows in scores.items():
         entries[name] = dict(seeds=list(range(len(rows))), scores=rows, train_steps=[0], train_seconds=[0])
-    return dict(format=1, task=task, config={}, trials=[0, 1], random=random, results=entries)
+    return dict(format=2, task=task, config={}, trials=[0, 1], random=random, results=entries)
 
 
 @pytest.fixture
@@ -97,28 +97,40 @@ def matplotlib():
 # One run
 
 
+@pytest.mark.parametrize(
+    ("module", "algorithm", "shown"), [(hmcn, "hmcn", "HMCN"), (hmcn_plus, "hmcn+", "HMCN+")]
+)
 @pytest.mark.parametrize("task", ["bandit", "mountaincar"])
-def test_library_command_compare_and_checkpoint_give_the_same_numbers(command, monkeypatch, task):
+def test_library_command_compare_and_checkpoint_give_the_same_numbers(
+    command, monkeypatch, task, module, algorithm, shown
+):
     monkeypatch.setattr(envs.MountainCar, "horizon", 10)
     line = f"--task {task} {BRIEF} --seed 3"
-    printed = command(f"hmcn {line} --json a --save critic")
+    printed = command(f"{module.__name__} {line} --json a --save critic")
+    assert printed.startswith(f"{shown} on {task}")
     assert ("goal reached" in printed) == (task == "mountaincar")
     assert ("best arm" in printed) == (task == "bandit")
-    command(f"hmcn --task {task} --load critic --json b")
-    assert "2 or more seeds" in command(f"experiments compare {line} --algos hmcn --seeds 1 --json c")
+    assert command(f"hmcn --task {task} --load critic --json b").startswith(f"{shown} on {task}")
+    table = command(f"experiments compare {line} --algos {algorithm} --seeds 1 --json c")
+    assert "2 or more seeds" in table and f"| {shown} " in table
     family, test_family = envs.named(task)
-    critic = hmcn.meta_train(family, seed=3, updates=3)
-    run = hmcn.adapt(critic, test_family.sample(4, seed=4), trials=2)
+    critic = module.meta_train(family, seed=3, updates=3)
+    run = module.adapt(critic, test_family.sample(4, seed=4), trials=2, adapt_steps=2)
+    assert type(module.load("critic")) is type(critic)
     for name in "abc":
-        assert read(name)["scores"] == [run.scores.tolist()]
-        assert read(name)["trial_returns"] == [run.trial_returns.mean(1).tolist()]
-        assert read(name)["history"] == [critic.history]
+        entry = read(name, algorithm)
+        assert entry["learner"] == [algorithm]
+        assert entry["scores"] == [run.scores.tolist()]
+        assert entry["trial_returns"] == [run.trial_returns.mean(1).tolist()]
+        assert entry["history"] == [critic.history]
 
 
 def test_a_result_file_has_the_documented_keys_and_the_diagnosis(command):
-    printed = command(f"hmcn --task bandit --arms 3 {BRIEF} --diagnose --json out")
+    printed = command(f"hmcn --task bandit --arms 3 {BRIEF} --preset paper --diagnose --json out")
     result = json.loads(Path("out").read_text())
-    assert (result["format"], result["task"], result["trials"]) == (1, "bandit", [0, 1, 2])
+    assert (result["format"], result["task"], result["trials"]) == (2, "bandit", [0, 1, 2])
+    assert (result["version"], result["preset"]) == (hmcn.__version__, "paper")
+    assert result["settings"]["hmcn"]["critic_rate"] == 1e-4
     assert result["config"]["arms"] == 3
     assert result["random"] == pytest.approx(1 / 3)
     assert {"seeds", "scores", "terminated", "train_steps", "train_seconds"} <= set(read("out"))
@@ -127,14 +139,16 @@ def test_a_result_file_has_the_documented_keys_and_the_diagnosis(command):
     assert diagnosis["verdict"] in printed
 
 
-def test_help_leads_with_a_few_flags_and_explains_every_setting(command, capsys):
+@pytest.mark.parametrize("module", [hmcn, hmcn_plus])
+def test_help_leads_with_a_few_flags_and_explains_every_setting(command, capsys, module):
     with pytest.raises(SystemExit):
-        command("hmcn --help")
+        command(f"{module.__name__} --help")
     text = capsys.readouterr().out
-    first = text[: text.index("\nsettings: ")]
+    first = text[: text.index("\nsettings:")]
     assert first.count("\n  --") <= 14
-    for spec in fields(hmcn.Settings):
-        assert "--" + spec.name.replace("_", "-") in text
+    assert ("HMCN+" in text) == (module is hmcn_plus)
+    for name in module.Settings.about():
+        assert "--" + name.replace("_", "-") in text
 
 
 def test_the_progress_line_shows_what_is_known(monkeypatch, capsys):
@@ -168,7 +182,7 @@ def test_the_progress_line_shows_what_is_known(monkeypatch, capsys):
     ],
     ids=lambda text: text[:40],
 )
-@pytest.mark.parametrize("script", ["hmcn", "experiments compare --workers 1"])
+@pytest.mark.parametrize("script", ["hmcn", "hmcn_plus", "experiments compare --workers 1"])
 def test_bad_flags_get_one_line_before_training(command, no_training, script, line, cause):
     with pytest.raises(SystemExit) as stop:
         command(f"{script} {line}")
@@ -237,13 +251,26 @@ def test_a_bad_task_file_gets_one_line(command, own, task, cause):
 
 
 def test_workers_give_the_numbers_of_the_function(command, own):
-    line = f"--task '{own}:Corridor' {BRIEF} --maml-updates 1 --seeds 2 --workers 2"
+    line = f"--task '{own}:Corridor' {BRIEF} --segment 4 --maml-updates 1 --maml-rate 1 --seeds 2 --workers 2"
     printed = command(f"experiments compare {line} --json out")
     family = tasks.Task(f"{own}:Corridor").families()[0]
-    result = experiments.compare(family, seeds=2, maml_updates=1, **BRIEFLY)
-    for name in baselines.ALGORITHMS:
+    result = experiments.compare(family, seeds=2, segment=4, maml_updates=1, maml_rate=1, **BRIEFLY)
+    assert list(result["results"]) == ["ac", "maml", "mc", "hmcn", "hmcn+"]
+    assert all(f"| {name} " in printed for name in ("AC", "MAML", "Meta-Critic", "HMCN", "HMCN+"))
+    for name in result["results"]:
         assert read("out", name)["scores"] == result["results"][name]["scores"]
     assert printed.split("Holm")[1].strip() == experiments.table(result).split("Holm")[1].strip()
+
+
+def test_a_learner_that_diverges_costs_the_others_nothing():
+    family = envs.CartPole()
+    family.horizon = 20
+    wild = dict(critic_rate=1000, updates=60, test_tasks=2, trials=1, adapt_steps=1)
+    result = experiments.compare(family, ["ac", "hmcn"], seeds=1, **wild)
+    assert (list(result["results"]), list(result["diverged"])) == (["ac"], ["hmcn"])
+    assert "diverged" in experiments.table(result)
+    with pytest.raises(ValueError, match="critic diverged"):
+        experiments.compare(family, ["hmcn"], seeds=1, **wild)
 
 
 def test_compare_takes_a_class_from_a_notebook(monkeypatch):
@@ -279,13 +306,13 @@ def test_workers_follow_the_usable_cores(monkeypatch):
     assert jobs.ProcessPoolExecutor.call_args.args[0] == 2
 
 
-def test_ablate_has_a_row_for_each_departure_and_each_group(command, monkeypatch):
+def test_ablate_has_a_row_for_each_value_of_the_paper(command, monkeypatch):
     rows = subcommands.ablations(jobs.Job("hmcn", tasks.Task("cartpole"), BRIEFLY))
     published = hmcn.Settings.of(envs.named("cartpole")[0], "paper")
-    for spec in fields(published):
-        if "paper" in spec.metadata and spec.name not in ("updates", "actor_rate"):
-            for row in f"paper's {spec.name}", f"paper's {spec.metadata['group']}, jointly":
-                assert rows[row].overrides[spec.name] == getattr(published, spec.name)
+    for name, about in published.about().items():
+        if "paper" in about and name != "updates":
+            assert rows[f"paper's {name}"].overrides[name] == getattr(published, name)
+    assert rows["untrained critic"].check().critic_rate == 0
     adapt = Mock(wraps=hmcn.adapt)
     monkeypatch.setattr(hmcn, "adapt", adapt)
     command(f"experiments ablate --task bandit {BRIEF} --seeds 1 --workers 1 --only shuffled --json out")
@@ -299,8 +326,16 @@ def test_the_report_sets_the_budgets_unless_they_are_typed():
         plan = paper.plan(typed, quick)
         return [plan[name]["mc"].check().updates for name in ("bandit-4", "cartpole")]
 
-    assert updates(False, preset="paper") == [20_000, 100_000]
+    assert updates(False, preset="paper") == [20_000, 20_000]
     assert updates(False, preset="paper", updates=70) == updates(True, updates=70) == [70, 70]
+
+
+def test_the_papers_plan_has_hmcn_plus_as_a_fifth_line_except_under_the_preset():
+    four = ["ac", "maml", "mc", "hmcn"]
+    for typed, lines in ({}, [*four, "hmcn+"]), (dict(preset="paper"), four):
+        plan = paper.plan(typed, False)
+        for name in "bandit-2", "bandit-4", "bandit-6", "cartpole", "cartpole-mass":
+            assert list(plan[name]) == [job.algorithm for job in plan[name].values()] == lines
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -309,7 +344,8 @@ def test_ctrl_c_leaves_no_traceback_and_no_worker(tmp_path, matplotlib, monkeypa
     line = [
         sys.executable,
         ROOT / "experiments.py",
-        *["paper", "--quick", "--updates", "3", "--workers", "2", "--out"],
+        *["paper", "--preset", "paper", "--test-tasks", "2", "--adapt-steps", "1"],
+        *["--seeds", "2", "--workers", "2", "--out"],
         tmp_path,
     ]
     process = subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True)
@@ -401,10 +437,9 @@ def test_a_scene_keeps_limits_that_hold_every_frame(matplotlib, monkeypatch):
         return found
 
     monkeypatch.setattr(animations, "animate", limits)
-    task = SimpleNamespace(scene=lambda task, seen, step: [(seen[step], [0], "o")])
     left = animations.Episode("before", np.array([[0], [-5], [0]]), np.zeros(2))
     right = animations.Episode("after", np.array([[0], [9]]), np.zeros(1))
-    ((low, high),) = animations.scenes("", task, [left, right])
+    ((low, high),) = animations.scenes("", lambda task, seen, step: [(seen[step], [0], "o")], [left, right])
     assert low < -5 and high > 9
 
 
@@ -433,9 +468,3 @@ def test_a_parents_best_scores_are_not_shown_for_a_subclass_that_plays_otherwise
     family = type("Own", (envs.Gridworld,), {changed: getattr(envs.Gridworld, changed)})()
     assert results.best_scores(family.sample(2)) is None
     assert results.best_scores(envs.Gridworld().given([[3, 4]])) == pytest.approx([8.4])
-
-
-def test_the_help_gives_each_tasks_value_under_the_paper_preset(command, capsys):
-    with pytest.raises(SystemExit):
-        command("hmcn --help")
-    assert "paper: 500, bandit 200, mountaincar 1000" in " ".join(capsys.readouterr().out.split())

@@ -1,12 +1,12 @@
 """The code, the commands and the links in the docs."""
 
 import re
-from dataclasses import fields
+import sys
 from pathlib import Path
 
 import pytest
 
-import hmcn
+import hmcn_core
 from hmcn import envs
 from hmcn.commands import animations, jobs
 
@@ -22,14 +22,14 @@ def blocks(page, language):
 @pytest.fixture
 def tiny_budgets(monkeypatch, small_maml):
     """Cut the training, the seeds and the frames of whatever the docs ask for."""
-    settings_of = hmcn.Settings.of.__func__
+    settings_of = hmcn_core.Settings.of.__func__
     run_plan = jobs.run_plan
 
     def tiny(cls, family, preset="default", **overrides):
-        less = {spec.name: TINY[spec.name] for spec in fields(cls) if spec.name in TINY}
+        less = {name: TINY[name] for name in cls.about() if name in TINY}
         return settings_of(cls, family, preset, **overrides | less)
 
-    monkeypatch.setattr(hmcn.Settings, "of", classmethod(tiny))
+    monkeypatch.setattr(hmcn_core.Settings, "of", classmethod(tiny))
     monkeypatch.setattr(jobs, "run_plan", lambda plan, seeds, workers, *store: run_plan(plan, 2, 1, *store))
     monkeypatch.setattr(animations, "steps_to_show", lambda episodes: [0, 1])
     for family in envs.CartPole, envs.MountainCar, envs.Navigation:
@@ -41,6 +41,7 @@ def test_the_code_in_the_docs_runs_on_a_tiny_budget(page, command, tiny_budgets,
     pytest.importorskip("matplotlib")
     pytest.importorskip("gymnasium")
     monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "corridor", raising=False)
     names = {}
     for block in blocks(page, "python"):
         file = re.match(r"# (\w+\.py)\n", block)  # a block that starts with a file name is that file
@@ -48,7 +49,7 @@ def test_the_code_in_the_docs_runs_on_a_tiny_budget(page, command, tiny_budgets,
             Path(file[1]).write_text(block, "utf-8")
         exec(block, names)
     shell = "".join(blocks(page, "sh"))
-    for script, line in re.findall(r"^ *python (hmcn|experiments)\.py ([^#\n]*)", shell, re.M):
+    for script, line in re.findall(r"^ *python (hmcn|hmcn_plus|experiments)\.py ([^#\n]*)", shell, re.M):
         line = re.sub(r"--trials \d+", "--trials 2", line)
         command(f"{script} {line}")
 

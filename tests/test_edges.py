@@ -3,20 +3,20 @@
 import ctypes
 import json
 import os
-import subprocess
+import runpy
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 
 import pytest
 
 from hmcn import envs, experiments
+from hmcn.commands import jobs
 from hmcn.commands.tasks import Task
 
-ROOT = Path(__file__).parents[1]
 BRIEF = "--updates 1 --test-tasks 2 --trials 1"
-BRIEFLY = dict(algorithms=["ac"], seeds=2, test_tasks=2, trials=1)
+BRIEFLY = dict(algorithms=["hmcn+"], seeds=2, updates=1, actors=2, test_tasks=2, trials=1, adapt_steps=1)
 
 # Every action pays the same, so a score shows which code ran.
 PAYS = """
@@ -53,7 +53,13 @@ def family(name, top="", inside=""):
 
 
 def pay(task, **options):
-    return experiments.compare(task, **BRIEFLY | options)["results"]["ac"]["scores"][-1][-1]
+    return experiments.compare(task, **BRIEFLY | options)["results"]["hmcn+"]["scores"][-1][-1]
+
+
+@pytest.fixture
+def one_worker(monkeypatch):
+    """Let a pool start one process, however many were asked for: each takes seconds to import torch."""
+    monkeypatch.setattr(jobs, "ProcessPoolExecutor", lambda workers, *rest: ProcessPoolExecutor(1, *rest))
 
 
 # Users' files
@@ -128,7 +134,7 @@ def test_a_file_sees_none_of_our_flags(command):
 # Workers
 
 
-def test_an_edited_sibling_counts_for_any_number_of_workers_in_any_thread():
+def test_an_edited_sibling_counts_for_any_number_of_workers_in_any_thread(one_worker):
     task = family("own/f.py", "from amounts import PAY")
     write("own/amounts.py", "PAY = 5")
     assert pay(task) == 5
@@ -145,18 +151,17 @@ def test_an_object_runs_in_this_process():
         assert pay(bandit, workers=2) == pay(bandit)
 
 
-def test_a_worker_names_what_it_lacks(monkeypatch):
+def test_a_worker_names_what_it_lacks(monkeypatch, one_worker):
     monkeypatch.setitem(sys.modules, "made_under_the_guard", ModuleType("made_under_the_guard"))
     with pytest.raises(OSError, match="__main__.*No module named 'made_under_the_guard'"):
         pay(family("f.py", "import made_under_the_guard; PAY = 1"), workers=2)
 
 
-def test_a_script_without_a_main_guard_is_told_so():
+def test_a_script_without_a_main_guard_is_told_so(one_worker):
     write("script.py", f"from hmcn import experiments\nexperiments.compare('bandit', workers=2, **{BRIEFLY})")
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run([sys.executable, "script.py"], env=environment, capture_output=True, text=True)
-    (error,) = [line for line in done.stderr.splitlines() if line.startswith("OSError")]
-    assert "__main__" in error and "memory" not in error
+    with pytest.raises(OSError, match="__main__") as refusal:
+        runpy.run_path("script.py", run_name="__main__")
+    assert "memory" not in str(refusal.value)
 
 
 def test_a_folder_named_like_ours_does_no_harm(monkeypatch):

@@ -11,12 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from toys import BRIEF, Corridor, Table, Ticks, briefly
+from toys import ALL, BOTH, BRIEF, Corridor, Table, Ticks, briefly
 
 import hmcn
 from hmcn import baselines, envs
-
-ALL = pytest.mark.parametrize("algorithm", baselines.ALGORITHMS)
 
 
 def scores(family, algorithm="hmcn", **overrides):
@@ -31,9 +29,10 @@ def gym():
 # Wrong results
 
 
-def test_an_action_that_ends_the_episode_keeps_its_rank():
+@BOTH
+def test_an_action_that_ends_the_episode_keeps_its_rank(algorithm):
     mdp = Table([[1, 0.8, 0], [0, 0, 0]], [[-1, 1, 1], [-1, -1, -1]], horizon=2)
-    learner = hmcn.meta_train(mdp, updates=300, actors=8, segment=8)
+    learner = baselines.train(algorithm, mdp, updates=150, actors=8, segment=8, adapt_steps=32)
     assert hmcn.adapt(learner, mdp.sample(5), trials=5).scores[-1] > 0.97
 
 
@@ -60,16 +59,30 @@ def test_what_a_family_does_to_its_arguments_reaches_no_record():
     assert scores(Careless()) == scores(Careful())
 
 
-def test_training_on_given_tasks_meets_only_those():
+@ALL
+def test_training_on_given_tasks_meets_only_those(algorithm, small_maml):
     motors = set()
 
     class Watched(envs.CartPole):
+        horizon = 5
+
         def step(self, task, *rest):
             motors.update(self.params[task, 2])
             return super().step(task, *rest)
 
-    hmcn.meta_train(Watched().given([[0.5, 0.1, -1], [1.0, 0.1, -1]]), **BRIEF)
-    assert motors == {-1}
+    briefly(algorithm, Watched().given([[0.5, 0.1, -1], [1.0, 0.1, -1]]))
+    assert motors == (set() if algorithm == "ac" else {-1})
+
+
+@ALL
+def test_a_sample_that_changes_and_returns_itself_is_refused(algorithm):
+    class Reused(Ticks):
+        def sample(self, n, seed):
+            self.params = self.draw(n, np.random.default_rng(seed))
+            return self
+
+    with pytest.raises(ValueError, match="sample must return a new object"):
+        briefly(algorithm, Reused())
 
 
 @pytest.mark.parametrize("claim", [lambda p: p, lambda p: p * np.nan, lambda p: p[:, :1], lambda p: 1.1 - p])
@@ -147,11 +160,25 @@ def test_an_environment_that_keeps_state_gives_equal_runs_and_few_stay_open(gym)
     alive = set()
     peak = []
     family = envs.Gym(lambda rng: Tiring(), horizon=1)
-    critic = hmcn.meta_train(family, updates=6)
+    critic = hmcn.meta_train(family, updates=6, life=2)
     tasks = family.sample(100)
     first, second = (hmcn.adapt(critic, tasks, trials=2, adapt_steps=1).scores for _ in range(2))
     assert first.tolist() == second.tolist()
     assert not alive and max(peak) < 200
+
+
+@BOTH
+def test_adapt_builds_few_environments_for_each_task(gym, algorithm):
+    def make(rng):
+        built.append(1)
+        return gym.make("CartPole-v1", max_episode_steps=2)
+
+    built = []
+    family = envs.Gym(make)
+    critic = briefly(algorithm, family, segment=2)
+    built.clear()
+    hmcn.adapt(critic, family.sample(6), trials=6, score_episodes=3)
+    assert 6 <= len(built) <= 6 * (3 + 2)
 
 
 def test_each_gym_task_is_scored_to_its_own_time_limit(gym):
@@ -163,10 +190,10 @@ def test_each_gym_task_is_scored_to_its_own_time_limit(gym):
 
 
 @ALL
-def test_a_box_of_actions_works_with_every_algorithm(gym, algorithm, monkeypatch):
-    monkeypatch.setattr(baselines.MAML, "batch_sizes", lambda self, horizon: (5, 2))
+def test_a_box_of_actions_works_with_every_algorithm(gym, algorithm, small_maml):
     family = envs.Gym(lambda rng: gym.make("Pendulum-v1", max_episode_steps=3))
-    assert -50 < np.min(scores(family, algorithm)) <= np.max(scores(family, algorithm)) < 0
+    found = scores(family, algorithm, segment=3)
+    assert -50 < np.min(found) <= np.max(found) < 0
 
 
 # The caller's state
@@ -182,17 +209,27 @@ def doubles():
         torch.set_default_dtype(torch.float32)
 
 
+@contextmanager
+def another_device():
+    torch.set_default_device("meta")
+    try:
+        yield
+        assert torch.empty(0).is_meta
+    finally:
+        torch.set_default_device(None)
+
+
 @ALL
 @pytest.mark.parametrize(
-    "mode", [doubles, torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
+    "mode", [doubles, another_device, torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
 )
-def test_the_callers_mode_changes_no_score(algorithm, mode, tmp_path):
+def test_the_callers_mode_changes_no_score(algorithm, mode, tmp_path, small_maml):
     family = Corridor()
     family.horizon = 2
     with mode():
-        hmcn.save(briefly(algorithm, family), tmp_path / "file")
-        inside = hmcn.adapt(baselines.load(tmp_path / "file"), family.sample(3, 1)).task_scores.tolist()
-    assert inside == scores(family, algorithm)
+        hmcn.save(briefly(algorithm, family, segment=2), tmp_path / "file")
+        inside = hmcn.adapt(hmcn.load(tmp_path / "file"), family.sample(3, 1)).task_scores.tolist()
+    assert inside == scores(family, algorithm, segment=2)
 
 
 def test_the_library_uses_one_thread_and_puts_the_callers_count_back():
@@ -231,29 +268,40 @@ class Wide(Ticks):
         (Wide(4), dict(actor_width=1024, actor_depth=8), "the limit is"),
     ],
 )
-def test_a_job_past_a_limit_is_refused_before_training(family, overrides, cause):
+@BOTH
+def test_a_job_past_a_limit_is_refused_before_training(algorithm, family, overrides, cause):
     with pytest.raises(ValueError, match=cause):
-        hmcn.HMCN.untrained(family, **overrides)
+        baselines.ALGORITHMS[algorithm].untrained(family, **overrides)
 
 
 @ALL
 @pytest.mark.parametrize(
-    "family", [Wide(4, horizon=10_000), Wide(64 * 64, 50), Wide(1000, 500), Wide(4, 3, 100)]
+    "family", [Wide(4, horizon=10_000), Wide(64 * 64, 50), Wide(1000, 500), Wide(4, 3, 1000)]
 )
 def test_sizes_that_users_bring_are_accepted(algorithm, family):
     assert baselines.ALGORITHMS[algorithm].untrained(family).n_observations == family.size
 
 
-def test_hmcn_accepts_a_flattened_atari_frame():
-    assert hmcn.HMCN.untrained(Wide(84 * 84, 50)).n_observations == 7056
+@BOTH
+def test_a_flattened_atari_frame_is_accepted(algorithm):
+    assert baselines.ALGORITHMS[algorithm].untrained(Wide(84 * 84, 50)).n_observations == 7056
+
+
+@ALL
+def test_every_learner_trains_with_1000_actions(algorithm, small_maml):
+    family = Wide(2, horizon=2, n_actions=1000)
+    learner = briefly(algorithm, family, updates=1, actors=1, segment=2, adapt_steps=1)
+    assert hmcn.adapt(learner, family.sample(1), trials=1).scores.tolist() == [2, 2]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory")
 def test_long_episodes_of_many_features_take_little_memory():
     code = """if True:
-        import hmcn, test_faults
+        import hmcn, hmcn_plus, test_faults
         family = test_faults.Wide(1000, horizon=500)
-        hmcn.adapt(hmcn.meta_train(family, updates=1), family.sample(30), trials=1, adapt_steps=1)
+        brief = dict(trials=1, adapt_steps=1, score_episodes=1)
+        for module in hmcn, hmcn_plus:
+            hmcn.adapt(module.meta_train(family, updates=1), family.sample(30), **brief)
         print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
     """
     path = os.pathsep.join([str(Path(hmcn.__file__).parent), str(Path(__file__).parent)])
@@ -265,7 +313,7 @@ def test_long_episodes_of_many_features_take_little_memory():
 
 
 @ALL
-def test_a_horizon_may_be_a_whole_float_and_rewards_may_be_huge(algorithm):
+def test_a_horizon_may_be_a_whole_float_and_rewards_may_be_huge(algorithm, small_maml):
     class Rich(Ticks):
         horizon = 3.0
 
@@ -276,7 +324,7 @@ def test_a_horizon_may_be_a_whole_float_and_rewards_may_be_huge(algorithm):
     assert scores(Rich().given([9]), algorithm)[-1] == [3e13] * 3
 
 
-def test_maml_takes_a_large_constant_observation_unscaled():
+def test_maml_takes_a_large_constant_observation_unscaled(small_maml):
     class Constant(Corridor):
         horizon = 3
 
@@ -313,7 +361,7 @@ def test_misused_calls_name_the_cause():
     tasks = Ticks().sample(2)
     with pytest.raises(TypeError, match="2 positional arguments"):
         hmcn.adapt(critic, tasks, 10)
-    with pytest.raises(ValueError, match="use curiosity"):
+    with pytest.raises(TypeError, match="runner_up"):
         hmcn.adapt(critic, tasks, runner_up=0)
     tasks.horizon = 0
     with pytest.raises(ValueError, match="horizon must be"):

@@ -6,25 +6,27 @@ import shutil
 import stat
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 import torch
 
 import hmcn
-import hmcn_files
-from hmcn import baselines, envs
+from hmcn import envs
 from hmcn.commands import imports, jobs
 from hmcn.commands.tasks import Task
+from hmcn_core import checkpoints
 
 ROOT = Path(__file__).parents[1]
 OLD = ROOT / "tests/data/format-1"
-BRIEF = "--updates 3 --test-tasks 4 --trials 2"
+BRIEF = "--updates 3 --test-tasks 4 --trials 2 --adapt-steps 2"
 POSIX = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
 
 def read(name):
-    return json.loads(Path(name).read_text())["results"]["hmcn"]
+    (entry,) = json.loads(Path(name).read_text())["results"].values()
+    return entry
 
 
 # Writing
@@ -35,11 +37,24 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, monkeypatch):
         path.write_text("half")
         raise KeyboardInterrupt
 
-    hmcn_files.write(tmp_path / "file", b"old")
+    checkpoints.write(tmp_path / "file", b"old")
     monkeypatch.setattr(Path, "write_bytes", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        hmcn_files.write(tmp_path / "file", b"new")
+        checkpoints.write(tmp_path / "file", b"new")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
+
+
+@POSIX
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664)])
+def test_a_new_file_is_an_ordinary_one_and_owes_nothing_to_tempfile(tmp_path, monkeypatch, umask, mode):
+    for name in "mkstemp", "mkdtemp", "TemporaryFile", "NamedTemporaryFile", "_get_candidate_names":
+        monkeypatch.setattr(tempfile, name, None)
+    before = os.umask(umask)
+    try:
+        hmcn.save(hmcn.HMCN.untrained(envs.Bandit()), tmp_path / "file")
+    finally:
+        os.umask(before)
+    assert [(path.name, stat.S_IMODE(path.stat().st_mode)) for path in tmp_path.iterdir()] == [("file", mode)]
 
 
 @POSIX
@@ -47,7 +62,7 @@ def test_overwriting_keeps_the_mode_and_the_link(tmp_path):
     file = tmp_path / "file"
     file.touch(0o600)
     (tmp_path / "link").symlink_to(file)
-    hmcn_files.write(tmp_path / "link", b"new")
+    checkpoints.write(tmp_path / "link", b"new")
     assert file.read_bytes() == b"new"
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
@@ -57,7 +72,7 @@ def test_a_fifo_is_written_through(tmp_path):
     fifo = tmp_path / "fifo"
     os.mkfifo(fifo)
     with open(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        hmcn_files.write(fifo, b"data")
+        checkpoints.write(fifo, b"data")
         assert reader.read() == b"data"
     assert fifo.is_fifo()
 
@@ -68,19 +83,19 @@ def test_a_redirected_stream_is_written_through(tmp_path, mode):
     with open(tmp_path / "log", mode, buffering=0) as log:
         (tmp_path / "stdout").symlink_to(f"/dev/fd/{log.fileno()}")  # this is what /dev/stdout is
         log.write(b"before ")
-        hmcn_files.write(tmp_path / "stdout", b"data")
+        checkpoints.write(tmp_path / "stdout", b"data")
         log.write(b" after")
     assert (tmp_path / "log").read_bytes() == b"before data after"
 
 
 def test_a_missing_folder_is_named(tmp_path):
-    with pytest.raises(FileNotFoundError, match="the folder .*missing does not exist"):
+    with pytest.raises(OSError, match="the folder .*missing does not exist"):
         hmcn.save(hmcn.HMCN.untrained(envs.Bandit()), tmp_path / "missing/critic.pt")
 
 
 @POSIX
 @pytest.mark.parametrize(
-    ("script", "unbuffered"), [("hmcn.py", "1"), ("experiments.py compare --algos hmcn --seeds 1", "")]
+    ("script", "unbuffered"), [("hmcn_plus.py", "1"), ("experiments.py compare --algos hmcn+ --seeds 1", "")]
 )
 def test_a_closed_pipe_costs_no_file_and_gives_no_traceback(tmp_path, script, unbuffered):
     reader, writer = os.pipe()
@@ -91,6 +106,7 @@ def test_a_closed_pipe_costs_no_file_and_gives_no_traceback(tmp_path, script, un
     os.close(writer)
     assert done.stderr == b""
     assert read(tmp_path / "result")["seeds"] == [0]
+    assert read(tmp_path / "result")["learner"] == ["hmcn+"]
 
 
 # Checkpoints
@@ -102,15 +118,13 @@ def test_bad_checkpoints_are_named(command):
     Path("cut").write_bytes(data[:-100])
     Path("flipped").write_bytes(data[:9000] + bytes(200) + data[9200:])
     torch.save(torch.zeros(3), "foreign")
-    torch.save(hmcn_files.read("good") | {"hmcn_format": 99}, "newer")
-    hmcn.save(baselines.train("ac", envs.Bandit()), "baseline")
+    torch.save(torch.load("good", weights_only=True) | {"hmcn_format": 99}, "newer")
     causes = {
         "cut": "not an hmcn checkpoint",
         "flipped": "not an hmcn checkpoint",
         "foreign": "not an hmcn checkpoint",
         "missing": "No such file",
         "newer": "newer hmcn",
-        "baseline": "baselines.load",
         "good --arms 5": "trained for",
         "good --updates 9": "cannot be set",
         "good --json good": "twice",
@@ -169,7 +183,7 @@ def test_a_file_that_is_no_result_is_named(command, text):
 
 
 def scores(store, seeds=1, task="bandit", **overrides):
-    job = jobs.Job("hmcn", Task(task), dict(updates=3, test_tasks=4, trials=2) | overrides)
+    job = jobs.Job("hmcn", Task(task), dict(updates=3, test_tasks=4, trials=2, adapt_steps=2) | overrides)
     found = jobs.run_plan({"one": {"hmcn": job}}, seeds, 1, store)
     return found["one"]["results"]["hmcn"]["scores"]
 

@@ -1,4 +1,4 @@
-"""Checkpoints that version 0.1.1 wrote, beside the k, Q and probabilities that it got from them."""
+"""Files that releases 0.1.1 and 0.2.0 wrote, beside the k, Q and scores that those got from them."""
 
 import json
 from pathlib import Path
@@ -8,42 +8,95 @@ import pytest
 import torch
 
 import hmcn
-from hmcn import baselines, envs
-from hmcn_rollouts import Steps
+from bench.families import UnevenCorridors
+from hmcn import envs, experiments
+from hmcn.commands import results
+from hmcn_core import Steps
 
-OLD = Path(__file__).parent / "data/format-1"
-EXPECTED = json.loads((OLD / "expected.json").read_text())
+ONE = Path(__file__).parent / "data/format-1"
+TWO = Path(__file__).parent / "data/format-2"
+EXPECTED_1 = json.loads((ONE / "expected.json").read_text())
+EXPECTED_2 = json.loads((TWO / "expected.json").read_text())
 
 
-@pytest.mark.parametrize("algorithm", baselines.ALGORITHMS)
-@pytest.mark.parametrize("preset", ["default", "paper"])
-@pytest.mark.parametrize("task", ["bandit", "cartpole"])
-def test_a_checkpoint_of_format_1_opens_whole_and_can_be_saved_again(task, preset, algorithm, tmp_path):
-    file = OLD / f"{task}-{algorithm}-{preset}.pt"
-    hmcn.save(baselines.load(file), tmp_path / "again")
-    learner = baselines.load(tmp_path / "again")
+def opened_whole(file, tmp_path):
+    """Load a file, save it again and load that. Nothing that the file says may be lost."""
+    hmcn.save(hmcn.load(file), tmp_path / "again")
+    learner = hmcn.load(tmp_path / "again")
     old = torch.load(file, weights_only=True)
     kept = vars(learner.settings) | learner.trained_on["retired_settings"]
     assert old["settings"].items() <= kept.items()
     assert (learner.train_steps, learner.train_seconds) == (old["train_steps"], old["train_seconds"])
+    assert learner.history == old.get("history", [])
+    return learner
 
-    history = {name: torch.tensor([column]) for name, column in EXPECTED[task]["steps"].items()}
+
+def embedding(critic, steps):
+    stage_2 = critic.stage_2(1, critic.settings.but(adapt_steps=1), np.random.default_rng(0))
+    stage_2.learn(steps)
+    return stage_2.k
+
+
+@pytest.mark.parametrize("algorithm", ["ac", "maml", "mc", "hmcn"])
+@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("task", ["bandit", "cartpole"])
+def test_format_1_gives_the_same_k_and_q(task, preset, algorithm, tmp_path):
+    learner = opened_whole(ONE / f"{task}-{algorithm}-{preset}.pt", tmp_path)
+    history = {name: torch.tensor([column]) for name, column in EXPECTED_1[task]["steps"].items()}
     history["states"] = history["states"][:, :-1]
     steps = Steps(next_states=history.pop("results"), **history)
-    states = learner.scales.standard(steps.states[:, :3])
-    expected = EXPECTED[task][f"{algorithm}-{preset}"]
-    run = hmcn.adapt(learner, envs.named(task)[0].sample(1), trials=0)
+    expected = EXPECTED_1[task][f"{algorithm}-{preset}"]
+    tasks = envs.named(task)[0].sample(1)
     if algorithm == "maml":
-        probabilities = run.actors.module(0)(steps.states[0, :3]).tolist()
-        np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-4)
+        probabilities = hmcn.adapt(learner, tasks, trials=0).actors.module(0)(steps.states[0, :3])
+        np.testing.assert_allclose(probabilities.tolist(), expected["probabilities"], atol=1e-4)
     if algorithm in ("mc", "hmcn"):
-        _, k = learner.new_context(1).read(steps)
-        np.testing.assert_allclose(k[0, -1], expected["k"], atol=1e-3)
-        np.testing.assert_allclose(learner(states, k[:, -1:])[0], expected["q"], rtol=1e-3, atol=1e-4)
-    run = hmcn.adapt(learner, envs.named(task)[0].sample(2), trials=1, adapt_steps=1, score_episodes=1)
-    assert np.isfinite(run.scores).all()
+        assert learner.name == algorithm + "+" * (preset == "default")
+        k = embedding(learner, steps)
+        q = learner(learner.scales.standard(steps.states[:, :3]), k)
+        np.testing.assert_allclose(k[0, 0], expected["k"], atol=1e-3)
+        np.testing.assert_allclose(q[0], expected["q"], rtol=1e-3, atol=1e-4)
+    assert np.isfinite(hmcn.adapt(learner, tasks, trials=1, adapt_steps=1, score_episodes=1).scores).all()
 
 
-def test_an_old_critic_still_teaches():
-    critic = hmcn.load(OLD / "bandit-hmcn-default.pt")
+def test_a_critic_of_format_1_still_teaches():
+    critic = hmcn.load(ONE / "bandit-hmcn-default.pt")
     assert hmcn.adapt(critic, envs.Bandit(4).sample(300, seed=1)).scores[-1] > 0.44
+
+
+@pytest.mark.parametrize("name", EXPECTED_2)
+def test_format_2_gives_the_same_k_and_q_and_scores_as_it_did(name, tmp_path):
+    task, algorithm, variant = name.split("-")
+    expected = EXPECTED_2[name]
+    learner = opened_whole(TWO / f"{name}.pt", tmp_path)
+    if "k" in expected:
+        assert learner.name == algorithm + "+" * (variant in ("default", "lstm"))
+        steps = Steps(**{key: torch.tensor([column]) for key, column in expected["steps"].items()})
+        k = embedding(learner, steps)
+        actions = torch.tensor([[-0.5, 0.2], [0.9, 0.1]]) if task == "navigation" else None
+        q = learner(learner.scales.standard(steps.states[:, :3]), k, actions)
+        np.testing.assert_allclose(k[0, 0], expected["k"], atol=1e-3)
+        np.testing.assert_allclose(q[0], expected["q"], rtol=1e-3, atol=1e-3)
+    family = UnevenCorridors() if task == "uneven" else envs.named(task)[0]
+    tasks = family.sample(expected["tasks"], 1)
+    seeds = range(
+        3 if algorithm == "maml" else 1
+    )  # the stored score is a mean of three, and MAML's vary most
+    scores = [hmcn.adapt(learner, tasks, trials=expected["trials"], seed=seed).scores[-1] for seed in seeds]
+    assert np.mean(scores) > expected["score"] - 0.1 * abs(expected["score"])
+
+
+@pytest.mark.parametrize(
+    ("file", "names"),
+    [
+        (ONE / "result.json", ["HMCN+"]),
+        (TWO / "result-default.json", ["AC+", "MAML", "Meta-Critic+", "HMCN+"]),
+        (TWO / "result-paper.json", ["AC", "MAML", "Meta-Critic", "HMCN"]),
+    ],
+)
+def test_an_old_result_file_names_its_learners_by_its_settings(file, names):
+    result = results.read(file)
+    rows = experiments.table(result).split("| random")[0].splitlines()[-len(names) :]
+    assert [row.split("|")[1].strip() for row in rows] == names
+    old = json.loads(file.read_text())["results"]
+    assert [entry["scores"] for entry in result["results"].values()] == [e["scores"] for e in old.values()]

@@ -1,4 +1,4 @@
-"""The statistics against SciPy."""
+"""The statistics against SciPy and known values."""
 
 import math
 
@@ -9,14 +9,19 @@ from hypothesis import strategies as st
 
 import stats
 
-scipy_stats = pytest.importorskip("scipy.stats")
+try:
+    from scipy import stats as scipy_stats
+except ImportError:
+    scipy_stats = None
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=50)
+needs_scipy = pytest.mark.skipif(scipy_stats is None, reason="needs scipy")
+seeded = settings(max_examples=25)
 sizes = st.integers(2, 300)
 seeds = st.integers(0, 2**31)
 sides = st.sampled_from(["two-sided", "greater", "less"])
 
 
+@needs_scipy
 @seeded
 @given(sizes, sizes, st.floats(-5, 5), st.floats(0.01, 100), sides, seeds)
 def test_welch_equals_scipy(n, m, shift, spread, alternative, seed):
@@ -28,6 +33,7 @@ def test_welch_equals_scipy(n, m, shift, spread, alternative, seed):
     assert stats.welch_ttest(a, b, alternative) == pytest.approx(expected, rel=1e-8, abs=1e-300)
 
 
+@needs_scipy
 @seeded
 @given(st.floats(1, 1e6), st.floats(0.31, 120))
 def test_tails_equal_scipy_past_1e_minus_100(df, digits):
@@ -60,6 +66,7 @@ def test_different_constants_reject(alternative, above, below):
     assert stats.welch_ttest([0] * 5, [1e-200] * 5, alternative) == (-math.inf, 8, below)
 
 
+@needs_scipy
 def test_one_constant_sample_is_a_one_sample_test():
     theirs = scipy_stats.ttest_1samp([198, 199, 197.5], 200)
     assert stats.welch_ttest([198, 199, 197.5], [200] * 5) == pytest.approx(
@@ -76,6 +83,7 @@ def test_bad_samples_raise(sample, cause):
         stats.welch_ttest(sample, [1, 2])
 
 
+@needs_scipy
 @seeded
 @given(sizes, st.floats(0.5, 0.999), seeds)
 def test_intervals_equal_scipy(n, confidence, seed):

@@ -1,0 +1,159 @@
+"""Small families with exact answers. Use them as `--task bench/exact.py:NAME`."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.random import Generator
+
+from hmcn import envs
+from hmcn.envs import Array, Step
+
+# ------------------------------------ Is the score what is optimised? ------------------------------------
+
+
+class Line(envs.Family):
+    """9 cells, left or right. The start pays 0.6 a step and the far end 1, so walking there earns 43."""
+
+    n_actions = 2
+    horizon = 50
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return np.zeros(n)
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return np.zeros((len(task), 1))
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        cell = (state[:, 0] + 2 * action - 1).clip(0, 8)
+        return cell[:, None], 0.6 * (cell == 0) + (cell == 8), np.zeros(len(task), bool), False
+
+
+class CashOut(Line):
+    """One action pays 1 and ends the episode. The other pays 0.2 and goes on, for at most 3 steps."""
+
+    horizon = 3
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        return state, np.where(action == 0, 1, 0.2), action == 0, False
+
+
+# ------------------------------- Changes that leave the best policy alone -------------------------------
+
+
+class Corridor(envs.Family):
+    """The corridor of docs/own-tasks.md. The best policy earns about -3."""
+
+    n_actions = 3
+    horizon = 20
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return rng.uniform(-1, 1, n)
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return np.stack([rng.uniform(-1, 1, len(task)), np.zeros(len(task))], 1)  # the place and the step
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        place = (state[:, 0] + np.array([-0.1, 0, 0.1, 0])[action]).clip(-1, 1)
+        state = np.stack([place, state[:, 1] + 1], 1)
+        return state, -abs(place - self.params[task]), np.zeros(len(task), bool), False
+
+    def observe(self, state: Array) -> Array:
+        return state[:, :1]
+
+
+class WagedCorridor(Corridor):
+    """It pays 100 more at each step, and terminates at the twentieth."""
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        state, reward, _, _ = super().step(task, state, action, rng)
+        return state, reward + 100, state[:, 1] == 20, False
+
+
+class FinedCorridor(Corridor):
+    """A fourth action stays in place, and is fined 100."""
+
+    n_actions = 4
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        state, reward, *ends = super().step(task, state, action, rng)
+        return state, reward - 100 * (action == 3), ends[0], False
+
+
+class Arms(envs.Family):
+    """A bandit without noise. A task is what each arm pays."""
+
+    n_actions = 4
+    horizon = 1
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return np.ones((len(task), 1))
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        return state, self.params[task, action], np.ones(len(task), bool), False
+
+    def best_scores(self) -> Array:
+        return self.params.max(1)
+
+
+def in_hidden_order(pays: list[float], n: int, rng: Generator) -> Array:
+    return rng.permuted(np.tile(pays, (n, 1)), axis=1)
+
+
+class FinedArm(Arms):
+    """Three arms pay 0, 0.5 and 1, and a fourth is fined 1,000."""
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return np.column_stack([in_hidden_order([0, 0.5, 1], n, rng), np.full(n, -1000)])
+
+
+class OffsetArms(Arms):
+    """One arm pays 1 more than the others, and each task adds its own 100 to 200."""
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return in_hidden_order([0, 0, 0, 1], n, rng) + rng.uniform(100, 200, (n, 1))
+
+
+class ScaledArms(Arms):
+    """The arms cost 1, 2, 10 and 20, times each task's own scale, over three decades."""
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return in_hidden_order([-1, -2, -10, -20], n, rng) * 10 ** rng.uniform(0, 3, (n, 1))
+
+
+class RareRichArms(Arms):
+    """The arms pay 0 to 1, and 1,000 times as much in 2% of the tasks."""
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return in_hidden_order([0, 0.3, 0.6, 1], n, rng) * np.where(rng.random((n, 1)) < 0.02, 1000, 1)
+
+
+class Hill(Arms):
+    """12 arms pay exp(-((arm - goal) / 2.5)^2), so a small reward is news of the goal, not of a scale."""
+
+    n_actions = 12
+    settings = dict(trials=3)
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        distance = np.arange(12) - rng.integers(12, size=(n, 1))
+        return np.exp(-((distance / 2.5) ** 2))
+
+
+# ------------------------------------- Does the actor keep up? -------------------------------------
+
+
+class TwoPeaks(envs.Family):
+    """One number, once. A peak of 1 lies at 0.7 or -0.7, and one of 0.4 just on the other side of 0."""
+
+    action_size = 1
+    horizon = 1
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return rng.choice([-1, 1], n)
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return np.ones((len(task), 1))
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        x = action[:, 0] * self.params[task]
+        reward = np.exp(-(((x - 0.7) / 0.2) ** 2)) + 0.4 * np.exp(-(((x + 0.1) / 0.2) ** 2))
+        return state, reward, np.ones(len(task), bool), False

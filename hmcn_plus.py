@@ -1,0 +1,631 @@
+"""HMCN+: this project's own learner, for tasks of your own. It is not the paper's algorithm.
+
+It subclasses HMCN, so read hmcn.py first. The two stages stay: a critic is trained over a family, frozen,
+and teaches a fresh actor. Each section below replaces one step, and docs/method.md gives the reasons.
+
+Shapes, besides those of hmcn.py: F features and O outcomes of a step, G discounts.
+"""
+
+from __future__ import annotations
+
+import signal
+
+if __name__ == "__main__":  # no traceback for a Ctrl-C while torch loads
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from numpy import ndarray
+from numpy.random import Generator
+from torch import Tensor, nn
+
+if TYPE_CHECKING or __package__ in (None, "", __name__):
+    import hmcn
+    import hmcn_core as core
+else:  # pasted into a package
+    from . import hmcn
+    from . import hmcn_core as core
+
+setting = core.setting
+
+G = 3  # discounts
+TOLERANCE = 5  # tasks share a unit of reward if their scales differ by less than this factor
+
+
+@dataclass(frozen=True)
+class Settings(hmcn.Settings):
+    """HMCN's settings with other defaults, and six more. `paper=` turns one of those off, for `ablate`."""
+
+    family_tables = "settings", "plus_settings"
+    has_preset = False
+
+    updates: int = 650
+    actors: int = 64
+    basic_width: int = 64
+    basic_outputs: int = 44
+    task_width: int = 64
+    embedding: int = 32
+    meta_width: int = 64
+    critic_rate: float = 0.016
+    adapt_rate: float = 0.03
+    adapt_steps: int = 256
+    sticky: float = 0.5
+    scaled: bool = field(default=True, init=False)  # these two are no settings here
+    actor_rate: float = field(default=0.0, init=False)
+
+    sines: int = setting(32, "fixed random sines of the state that the critic reads", 0, 1024, paper=0)
+    trace: float = setting(0.8, "lambda of the targets; 0: one step", paper=0.0)
+    gap: float = setting(0.95, "share of the advantage added to targets", 0, 0.99, paper=0.0)
+    momentum: float = setting(0.3, "Adam's beta 1", 0, 0.999, paper=0.9)
+    curiosity: float = setting(2.5, "the critic's bonus for novelty; less favours earning", 0, 1e3, paper=0.0)
+    kept_states: int = setting(2048, "states of stage 1 that also serve for teaching", 0, 4096, paper=0)
+
+    def round_steps(self, horizon: int) -> int:
+        return min(max(16 * horizon, 64), 320)
+
+
+# --------------------------------------------- The nets ---------------------------------------------
+
+
+class HMCNPlus(hmcn.HMCN):
+    """A critic that predicts each action's outcomes by a regression, and its Q under several discounts.
+
+    The outcomes of a step are its change of state, its reward and its termination. The basic critic gives
+    those that are usual in the family, and features to which each task's surprises are fitted. k is a
+    learned summary of that fit, then the fit's weights, and last the task's unit of reward.
+    """
+
+    name = "hmcn+"
+    settings_class = Settings
+    STAGE_2 = (*hmcn.STAGE_2, "curiosity", "actor_width", "actor_depth")
+    settings: Settings
+
+    def build(self, rng: Generator) -> None:
+        settings = self.settings
+        size = self.n_observations
+        self.n_outcomes = self.scales.n_changes + 2
+        n_inputs = size + settings.sines + self.actions.size
+        n_basic = settings.basic_outputs + self.n_outcomes
+        n_weights = settings.basic_outputs * self.n_outcomes
+        hidden = [settings.meta_width] * settings.meta_depth
+        self.basic_critic = core.MLP([n_inputs, settings.basic_width, n_basic], rng)
+        self.summary = core.MLP([2 * n_weights, settings.task_width, settings.embedding], rng)
+        self.meta_critic = core.MLP([n_basic + self.n_outcomes + settings.embedding, *hidden, G], rng)
+
+        # Fixed random sines of the state let a small net tell nearby states apart (Rahimi and Recht 2007).
+        self.frequencies: Tensor = nn.Buffer(
+            core.floats(rng.normal(0, 2 / size**0.5, (size, settings.sines)))
+        )
+        self.phases: Tensor = nn.Buffer(core.floats(rng.uniform(0, 2 * np.pi, settings.sines)))
+
+        # Stage 1 measures the rest.
+        self.gammas: Tensor = nn.Buffer(torch.zeros(G))
+        self.chosen: Tensor = nn.Buffer(torch.tensor(0))  # the discount that plays: in stage 1, the longest
+        self.values: Tensor = nn.Buffer(torch.ones(3, G))  # their mean and spread, and one step's noise
+        self.stretch: Tensor = nn.Buffer(
+            torch.ones(())
+        )  # the factor by which `gap` widens the actions' differences
+        self.kept_states: Tensor = nn.Buffer(torch.zeros(settings.kept_states, size))
+        self.fines: Tensor = nn.Buffer(
+            torch.zeros(self.actions.size)
+        )  # how far an action falls short in every task
+        self.even: Tensor = nn.Buffer(torch.tensor(True))  # no action brings a termination nearer
+        self.origin: Tensor = nn.Buffer(torch.zeros(()))  # a typical reward
+        self.sizes: Tensor = nn.Buffer(torch.full((2,), torch.inf))  # the `Units.sizes` of a poor task
+
+    def with_sines(self, states: Tensor) -> Tensor:
+        sines = nn.functional.linear(states, self.frequencies.T, self.phases).sin()
+        return torch.cat([states, sines], -1)[:, :, None]
+
+    def basic(self, states: Tensor, actions: Tensor) -> Tensor:
+        """Return the features and the usual outcomes, [N, B, C, F + O]."""
+        return self.basic_critic(self.with_sines(states), actions / self.scales.action_spread)
+
+    def judge(self, k: Tensor, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return Q without fines [N, B, C, G], the features [N, B, C, F] and the outcomes [N, B, C, O]."""
+        basic = self.basic(states, actions)
+        features, usual = basic.tensor_split([-self.n_outcomes], -1)
+        summary, weights, _ = k[:, :, None].tensor_split([self.settings.embedding, -1], -1)
+        weights = weights.reshape(-1, features.shape[-1], self.n_outcomes)  # one matrix for each k
+        rows = features.reshape(len(weights), -1, features.shape[-1])
+        outcomes = usual + rows.bmm(weights).view_as(usual)
+        mean, spread, _ = self.values
+        q = torch.addcmul(mean, spread, self.meta_critic(basic, outcomes, summary))
+
+        # The expected reward is a part of Q, so the meta-critic is spared learning it.
+        reward_unit = self.scales.reward_spread.item() * self.stretch.item()
+        return q.add(outcomes[..., -2:-1], alpha=reward_unit), features, outcomes
+
+    def fines_in_q(self, k: Tensor, actions: Tensor) -> Tensor:
+        """Return what `judge` leaves out, [N, B, C]. A net that learned a large fine would miss all else."""
+        return actions @ (self.fines * self.stretch) / k[..., -1:]
+
+    def evaluate(self, k: Tensor, states: Tensor, actions: Tensor) -> Tensor:
+        q, _, _ = self.judge(k, states, actions)
+        return q[..., self.chosen] - self.fines_in_q(k, actions)
+
+    def new_context(self, n: int) -> Context:
+        return Context(self, n)
+
+    def planned_steps(self) -> int:
+        return super().planned_steps() + (64 + 4 * self.horizon) * max(16, self.settings.actors)
+
+    def stage_1(self, family: core.Tasks, progress: core.Progress) -> None:
+        Stage1(self).run(family, progress)
+
+    def stage_2(self, n: int, settings: hmcn.Settings, rng: Generator) -> core.Stage2:
+        return Stage2(self, n, settings, rng)
+
+
+# -------------------------------------------- The context --------------------------------------------
+
+
+class Units:
+    """The origin and the unit of N tasks' rewards. They are the family's, until a task shows others."""
+
+    def __init__(self, critic: HMCNPlus, n: int) -> None:
+        self.critic = critic
+        self.first = torch.full((n, 1), torch.nan)  # [N, 1], the reward from which the others are measured
+        self.largest = self.logs = self.count = self.shift = torch.zeros(n, 1)
+        self.unit = torch.ones(n, 1)
+
+    def deviations(self, steps: core.Steps) -> Tensor:
+        """Return the rewards without fines, less the task's first if a wage changes nothing, [N, T]."""
+        critic = self.critic
+        rewards = steps.rewards + critic.actions.encode(steps.actions) @ critic.fines
+        self.first = rewards[:, :1].where(self.first.isnan(), self.first)
+        return (rewards - self.first * critic.even) * steps.valid
+
+    def update(self, steps: core.Steps) -> core.Steps:
+        """Take in the steps, and return them in the tasks' units."""
+        critic = self.critic
+        deviations = self.deviations(steps)
+        size = deviations.abs()
+        self.largest = self.largest.maximum(size.amax(1, keepdim=True))
+        self.logs = self.logs + torch.xlogy(size > 0, size).sum(1, keepdim=True)
+        self.count = self.count + (size > 0).sum(1, keepdim=True)
+        typical = (self.logs / self.count).exp()  # the geometric mean of those that are not 0
+        self.sizes = torch.cat([self.largest, typical], 1)
+
+        # A task's scale shows in both sizes. A goal that was found, or is far away, shows in only one.
+        excess = (self.sizes / critic.sizes).amin(1, keepdim=True)
+        self.unit = torch.where(excess > TOLERANCE, excess / 2, 1)  # it then looks like an ordinary task
+        shift = (self.first - critic.origin) * critic.even
+        self.shift = shift.where((shift.abs() <= TOLERANCE * critic.sizes[0]) & (self.unit == 1), 0)
+        return steps._replace(rewards=(deviations + self.shift) / self.unit)
+
+
+def outcomes_of(steps: core.Steps, scales: core.Scales) -> Tensor:
+    """Return each step's change of state, reward and termination in standard units, [N, T, O]."""
+    _, *outcomes = scales.standard_steps(steps)
+    return torch.cat(outcomes, -1)
+
+
+class Context:
+    """A Bayesian linear regression for each of N tasks (as in ALPaCA, Harrison et al. 2018).
+
+    An LSTM must learn how to weigh evidence, which takes many thousands of tasks. A regression knows how.
+    """
+
+    def __init__(self, critic: HMCNPlus, n: int) -> None:
+        self.critic = critic
+        self.units = Units(critic, n)
+        n_features = critic.settings.basic_outputs
+        self.gram = torch.eye(n_features).double().repeat(n, 1, 1)  # the identity is the prior
+        self.sums = torch.zeros(n, n_features, critic.n_outcomes + 2)
+
+    def read(self, steps: core.Steps) -> None:
+        """Add to the sums. The rewards get two columns of their own, as their units may yet change."""
+        critic = self.critic
+        taken = critic.actions.encode(steps.actions)[:, :, None]
+        basic = critic.basic(critic.scales.standard(steps.states), taken)[:, :, 0]
+        features, usual = basic.tensor_split([-critic.n_outcomes], -1)
+        features = features * steps.valid[..., None]  # [N, T, F]
+        surprises = outcomes_of(steps._replace(rewards=0 * steps.rewards), critic.scales) - usual
+        columns = torch.dstack([surprises, self.units.deviations(steps), steps.valid])
+        precise = features.double()
+        self.gram = self.gram.detach() + precise.mT @ precise
+        self.sums = self.sums.detach() + features.mT @ columns
+
+    def embedding(self) -> Tensor:
+        """Return k [N, 1, K]."""
+        units = self.units
+        rewards = (self.sums[..., -2] + units.shift * self.sums[..., -1]) / units.unit
+        moments = self.sums[..., :-2].clone()  # [N, F, O], the sums of features x surprises
+        moments[..., -2] += rewards / self.critic.scales.reward_spread
+        weights = torch.linalg.solve(self.gram, moments.double()).float()
+        both = torch.cat([weights, moments], -1)
+        power = both.square().mean(1, keepdim=True)
+        directions = both / (power + 0.01).sqrt()  # these do not grow with the number of steps
+        summary = self.critic.summary(directions.flatten(1))
+        return torch.cat([summary, weights.flatten(1), units.unit], 1)[:, None]
+
+
+# --------------------------------------------- Who plays ---------------------------------------------
+
+RADII = np.array([0, 0.1, 0.3, 0.6, 1, 1, 2, 2])[:, None]
+
+
+def candidates_near(actions: ndarray, space: core.Actions, rng: Generator) -> Tensor:
+    """Return the encoded actions among which to seek the best: all, or eight around `actions` [N, B, A]."""
+    if isinstance(space, core.Discrete):
+        return space.one_hot
+    offsets = RADII * rng.standard_normal((len(actions), 1, len(RADII), space.size))
+    return core.floats(actions[:, :, None] + offsets).clamp(-1, 1)
+
+
+class Explorer:
+    """The critic plays in the actors' place, and favours what it has not tried on this task.
+
+    Each action gets a bonus for the regression's uncertainty about it (LinUCB, Li et al. 2010).
+    """
+
+    def __init__(self, context: Context, settings: Settings, rng: Generator) -> None:
+        self.critic = critic = context.critic
+        self.curiosity = settings.curiosity
+        self.random = core.RandomActions(len(context.gram), critic.actions, settings.sticky, rng)
+        self.last = self.random.last
+        n, n_features, _ = context.gram.shape
+        self.root = torch.eye(n_features).repeat(n, 1, 1)  # [N, F, F]; root @ root.T is the covariance
+
+    def recall(self, context: Context) -> None:
+        """Take the covariance from all the steps that the context has read, whoever played them."""
+        factor = torch.linalg.cholesky(context.gram.detach(), upper=True)
+        self.root = factor.inverse().float().contiguous()
+
+    def policy(self, k: Tensor, epsilon: float) -> core.Policy:
+        critic = self.critic
+        self.k = k
+        self.head = int(critic.chosen)
+        self.bonus = self.curiosity * float(critic.stretch * critic.values[2, self.head])
+        self.fines = critic.fines_in_q(k.detach(), torch.eye(critic.actions.size)).numpy()[:, 0]
+        self.asked = b""
+
+        # Where a step ends the episode, trying a rival tells more about whether to switch.
+        self.favourite_share = 1 - 0.5 * critic.scales.stop.item()
+        return partial(self.act, epsilon)
+
+    def act(self, epsilon: float, observations: ndarray, playing: ndarray) -> ndarray:
+        critic = self.critic
+        rows = np.arange(len(playing))
+        discrete = self.last.ndim == 1
+        near, replaced = self.random.mix(self.last, epsilon)  # the random action, or else the last one
+        candidates = candidates_near(near[:, None], critic.actions, self.random.rng)
+        if observations.tobytes() != self.asked:  # a bandit asks the same at every pull
+            states = critic.scales.standard(torch.from_numpy(observations[:, None]))
+            q, self.features, _ = critic.judge(self.k, states, candidates)
+            self.q = q.numpy()[:, 0, :, self.head]  # [N, C]
+            if discrete:
+                self.q -= self.fines
+                self.asked = observations.tobytes()
+
+        whitened = self.features[:, 0].bmm(self.root).numpy()  # [N, C, F]
+        uncertainty = np.sqrt(np.einsum("ncf,ncf->nc", whitened, whitened))
+        uncertainty[rows, self.q.argmax(1)] *= self.favourite_share
+        choice = (self.q + self.bonus * uncertainty).argmax(1)
+        choice = np.where(replaced, near if discrete else 0, choice)
+        self.shrink_covariance(whitened[rows, choice] * playing[:, None])
+        self.last = choice if discrete else candidates.numpy()[rows, 0, choice].astype(float)
+        return self.last
+
+    def shrink_covariance(self, whitened: ndarray) -> None:
+        """Take in one step's features [N, F]. This is Potter's square-root update."""
+        variance = 1 + (whitened * whitened).sum(1, keepdims=True)
+        gain = whitened / (variance + np.sqrt(variance))
+        direction = self.root.numpy() @ whitened[:, :, None]  # [N, F, 1]
+        self.root.addcmul_(torch.from_numpy(direction), torch.from_numpy(gain[:, None]), value=-1)
+
+
+# --------------------------------------- The loss and its target ---------------------------------------
+
+
+def critic_loss(critic: HMCNPlus, k: Tensor, steps: core.Steps, rng: Generator) -> Tensor:
+    """Return Eq. 8 for each discount, plus the error of the change of state and the reward that k expects."""
+    taken = critic.actions.encode(steps.actions)[:, :, None]
+    q, _, outcomes = critic.judge(k, critic.scales.standard(steps.states), taken)
+    q = q[:, :, 0]  # [N, T, G]
+    target = steps.rewards[..., None] if steps.terminated.all() else targets(critic, k, q, steps, rng)
+    td_loss = (q - target).square().mean() / critic.values[1].square().mean()  # the longest lookahead leads
+
+    # Terminations are mostly rare and hard to foresee, so their error would be noise.
+    squares = (outcomes[:, :, 0] - outcomes_of(steps, critic.scales)).square().mean((0, 1))
+    return td_loss + squares[:-2].mean() + squares[-2]
+
+
+@torch.no_grad()
+def targets(critic: HMCNPlus, k: Tensor, q: Tensor, steps: core.Steps, rng: Generator) -> Tensor:
+    """Return Q-learning's targets [N, T, G], with two changes.
+
+    `gap` adds a share of the action's advantage (Bellemare et al. 2016), which keeps the actions' order.
+    `trace` adds the errors of later steps (Harutyunyan et al. 2016), which are 0 once Q is right.
+    """
+
+    def value(observations: Tensor, near: Tensor) -> Tensor:
+        candidates = candidates_near(near.numpy(), critic.actions, rng)
+        q, _, _ = critic.judge(k, critic.scales.standard(observations), candidates)
+        return (q - critic.fines_in_q(k, candidates)[..., None]).amax(2)
+
+    next_values = value(steps.next_states, steps.actions.roll(-1, 1))
+
+    # A state's value is known from the step before, except where a segment or an episode starts.
+    values = next_values.roll(1, 1)
+    starts = steps.ended.roll(1, 1)
+    starts[:, 0] = True
+    times = starts.argsort(descending=True, stable=True)[:, : starts.sum(1).max()]
+    at = torch.arange(len(times))[:, None], times
+    values[at] = value(steps.states[at], steps.actions[at])
+
+    errors = steps.rewards[..., None] + critic.gammas * next_values * ~steps.terminated[..., None] - q
+    errors += (1 - 1 / critic.stretch) * (q - values)
+    fading = critic.settings.trace * critic.gammas * ~steps.ended[..., None]
+    return q + core.discounted(errors, fading)
+
+
+# ------------------------------------------- The optimiser -------------------------------------------
+
+
+class Adam:
+    """Adam, which may orthogonalise the step of each matrix, as Muon does (Jordan et al. 2024).
+
+    It is written out because the first use of torch.optim imports for a second, a quarter of a short run.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], momentum: float, orthogonal: bool = False) -> None:
+        self.parameters = list(parameters)
+        self.momentum = momentum
+        self.orthogonal = orthogonal
+        self.moments = [torch.zeros(2, *parameter.shape) for parameter in self.parameters]
+        self.count = 0
+
+    def descend(self, loss: Tensor, rate: float) -> None:
+        gradients = torch.autograd.grad(loss, self.parameters)
+        self.count += 1
+        correction = (1 - 0.95**self.count) ** 0.5 / (1 - self.momentum**self.count)
+        for parameter, gradient, (mean, square) in zip(self.parameters, gradients, self.moments):
+            mean.lerp_(gradient, 1 - self.momentum)
+            square.lerp_(gradient.square_().add_(1e-16), 1 - 0.95)
+            step = square.rsqrt().mul_(mean)
+            if self.orthogonal and step.ndim == 2:
+                parameter.data.sub_(orthogonalise(step), alpha=rate)
+            else:
+                parameter.data.sub_(step, alpha=rate * correction)
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """Bring all singular values near one size, by Muon's Newton-Schulz iteration."""
+    rows, columns = matrix.shape
+    if rows > columns:
+        return orthogonalise(matrix.T).T
+    x = matrix / (matrix.norm() + 1e-7)
+    for _ in range(4):
+        gram = x @ x.T
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        x = torch.addmm(x, polynomial, x, beta=3.4445)
+    return x * (0.2 * columns**0.5)  # about as long as a step of Adam
+
+
+# ---------------------------------------------- Stage 1 ----------------------------------------------
+
+
+class Stage1(hmcn.Stage1):
+    """Table 1 without actors. A survey comes before it, and the choice of a discount after it."""
+
+    critic: HMCNPlus
+    settings: Settings
+    context: Context  # type: ignore[assignment]
+
+    def run(self, family: core.Tasks, progress: core.Progress) -> None:
+        self.survey(family)
+        super().run(family, progress)
+        if self.critic.horizon > 1:
+            self.choose_discount()
+
+    def survey(self, family: core.Tasks) -> None:
+        """Play at random for an episode or more, to measure how the family pays and how far to look ahead."""
+        critic = self.critic
+        n = max(16, self.settings.actors)
+        length = max(64, min(critic.horizon, 10**5 // critic.n_observations))
+        rng = self.settings.rng("stage 1")  # afresh, so that a fixed pool is the one that training draws
+        for pool, task in core.rounds(family, 1, n, self.settings.train_tasks, rng):
+            episodes = core.Episodes(pool, task, rng)
+            self.surveyed = steps = core.rollout(episodes, core.random_policy(critic.actions, rng), length)
+        critic.train_steps += n * length
+
+        # Steps past the time limit earn nothing, so it is no use to look further than it usually is.
+        timed_out = (steps.ended & ~steps.terminated).float().mean().item()
+        longest = 1 / max(timed_out, 1 - self.settings.gamma)
+        shortest = np.clip(min(longest, critic.horizon) / 2, 1, 10)
+        critic.gammas = core.floats(1 - 1 / np.geomspace(longest, shortest, G))
+
+        if isinstance(critic.actions, core.Discrete):
+            best = torch.full((n, critic.actions.size), -torch.inf)  # each action's best reward in each task
+            best.scatter_reduce_(1, steps.actions, steps.rewards, "amax")
+            critic.fines = (best.amax(1, keepdim=True) - best).amin(0).nan_to_num(posinf=0)
+        self.measure_pay(ends_together(steps))
+        self.measure_scales(Units(critic, n).update(steps))
+
+    def measure_pay(self, even: bool) -> None:
+        """Let the family's unit be that of its poorest tasks."""
+        critic = self.critic
+        critic.even.fill_(even)
+        units = Units(critic, len(self.surveyed.valid))
+        units.update(self.surveyed)
+        sizes = units.sizes.where(units.sizes > 0, torch.nan)
+        critic.sizes = sizes.nanquantile(0.05, 0).nan_to_num(torch.inf)
+        critic.origin = units.first.median()
+
+    def measure_scales(self, steps: core.Steps) -> None:
+        critic = self.critic
+        critic.scales.update(steps, self.settings.gamma)
+        critic.values = core.floats(np.vstack(critic.scales.guess_values(critic.gammas.numpy())))
+        critic.stretch = 1 / (1 - self.settings.gap * (1 - critic.scales.stop))  # a last step needs no gap
+
+    def start_round(self) -> None:
+        n = self.settings.actors
+        self.context = Context(self.critic, n)
+        self.explorer = Explorer(self.context, self.settings, self.rng)
+        self.latest: core.Steps | None = None
+
+    def policy(self, epsilon: float) -> core.Policy:
+        if self.latest is not None:  # they are read only now, so that their features carry a gradient
+            self.context.read(self.latest)
+        return self.explorer.policy(self.context.embedding(), epsilon)
+
+    def learn(self, steps: core.Steps) -> Tensor:
+        critic = self.critic
+        self.latest = steps
+        if critic.even and not ends_together(steps):
+            self.measure_pay(even=False)
+        steps = self.context.units.update(steps)
+        self.measure_scales(steps)
+
+        # Replace a few of the kept states, or at first all of them.
+        kept = critic.kept_states
+        count = math.ceil(len(kept) / 128) if kept.any() else len(kept)
+        states = steps.states.flatten(0, 1)
+        kept[self.rng.permutation(len(kept))[:count]] = states[self.rng.integers(len(states), size=count)]
+        return critic_loss(critic, self.explorer.k, steps, self.rng)
+
+    def optimiser(self) -> core.Optimiser:
+        return Adam(self.critic.parameters(), self.settings.momentum, orthogonal=True)
+
+    def rate(self, update: int) -> float:
+        """A shorter run needs larger steps, and a longer one smaller ones."""
+        shortness = min(Settings.updates / self.settings.updates, 6.25)
+        return super().rate(update) * shortness**0.5
+
+    def choose_discount(self) -> None:
+        """Let each discount play the last round's tasks greedily, with the same luck, and keep the best."""
+        k = self.explorer.k.detach()
+        greedy = self.settings.but(curiosity=0)
+        scores = []
+        for head in range(G):
+            self.critic.chosen.fill_(head)
+            explorer = Explorer(self.context, greedy, self.rng)
+            with core.closing(self.episodes.tasks):
+                episodes = core.Episodes(self.episodes.tasks, self.episodes.task, greedy.rng("scoring"))
+                episodes.finish(explorer.policy(k, 0))
+            self.critic.train_steps += int(episodes.clock.sum())
+            scores.append(np.mean(episodes.returns / k[:, 0, -1].numpy()))
+        self.critic.chosen.fill_(scores.index(max(scores)))
+
+
+def ends_together(steps: core.Steps) -> bool:
+    """Say whether episodes terminate only at set times, and so in all tasks at once."""
+    return steps.terminated.any(0).equal(steps.terminated.all(0))
+
+
+# ---------------------------------------------- Stage 2 ----------------------------------------------
+
+
+class Stage2(core.Stage2):
+    """Table 2, where the critic plays the trials. The actors imitate it when they are asked for."""
+
+    counts_trials = False
+
+    def __init__(self, critic: HMCNPlus, n: int, settings: hmcn.Settings, rng: Generator) -> None:
+        super().__init__(critic, n, settings, rng)
+        self.critic = critic
+        self.actors, _ = hmcn.fresh_actors(critic, n, settings, rng)
+        self.adam = Adam([self.actors.weights], self.settings.momentum)
+        self.context = critic.new_context(n)
+        self.explorer = Explorer(self.context, self.settings, rng)
+        self.k = self.context.embedding()
+        self.policy = self.explorer.policy(self.k, 0)
+        self.taught = 0  # trials
+
+    def act(self, observations: ndarray, playing: ndarray) -> ndarray:
+        return self.policy(observations, playing)
+
+    def best_actions(self, observations: ndarray) -> ndarray:
+        return self.critic.greedy_actions(self.k, observations, self.rng)
+
+    def learn(self, steps: core.Steps) -> None:
+        super().learn(steps)
+        self.context.units.update(steps)
+        self.context.read(steps)
+        if self.live:
+            self.explorer.recall(self.context)
+        self.k = self.context.embedding()
+        self.policy = self.explorer.policy(self.k, 0)
+
+    def taught_actors(self) -> core.Stack:
+        if self.taught < self.trials:
+            self.taught = self.trials
+            self.teach()
+        actors = self.actors.unscaled(self.critic.scales)
+        if self.taught and isinstance(actors.actions, core.Discrete):
+            for part in actors.layers()[-1]:  # it learned soft targets, and should play its favourite
+                part *= 30
+        return actors
+
+    def teach(self) -> None:
+        """Fit the actors to the critic's choices by cross-entropy, which unlike Eq. 7 never fades."""
+        space = self.actors.actions
+        states = self.lesson()
+        targets = self.choices(states)
+        size = states.shape[1]
+        total = self.settings.adapt_steps
+        if size == 1:
+            total = min(total, 16 + total // 8)
+        for step in range(total):
+            batch = self.rng.integers(size, size=min(size, 64))
+            outputs = self.actors(states[:, batch])
+            if isinstance(space, core.Discrete):
+                losses = -targets[:, batch] * space.log_policy(outputs)
+            else:  # its gradient is tanh(outputs) - target
+                losses = torch.logaddexp(outputs, -outputs) - targets[:, batch] * outputs
+            rate = self.settings.adapt_rate * min(1, 2 * (1 - step / total))
+            self.adam.descend(losses.sum() / len(batch), rate)
+
+    def lesson(self) -> Tensor:
+        """Return standard states [N, B, S]: the task's own, and kept ones, since few trials visit few."""
+        size = np.clip(3 * self.settings.adapt_steps // 4, 16, 1024)
+        states = self.seen.sample(size, self.rng)
+        kept = self.critic.kept_states
+        if (kept != states[0, 0]).any():
+            others = kept[self.rng.integers(len(kept), size=(len(states), 3 * size))]
+            states = torch.cat([states.expand(-1, size, -1), others], 1)
+        return self.critic.scales.standard(states)
+
+    @torch.no_grad()
+    def choices(self, states: Tensor) -> Tensor:
+        """Return the critic's best continuous actions, or a softmax of its Q, [N, B, A]."""
+        q_function = partial(self.critic.evaluate, self.teaching_k())
+        space = self.actors.actions
+        parts = states.split(32, 1)
+        if isinstance(space, core.Continuous):
+            best = [
+                space.climb(partial(q_function, x), self.actors(x).tanh(), len(parts) > 1, self.rng)
+                for x in parts
+            ]
+            return torch.cat(best, 1).clamp(-0.99, 0.99)
+
+        # The temperature is the best action's usual lead, so no unit or fine changes the target.
+        q = torch.cat([q_function(part, space.one_hot) for part in parts], 1)
+        best, second = q.topk(2).values.split(1, -1)
+        lead = (best - second).mean(1, keepdim=True)
+        return ((q - best) / (lead + 1e-30)).softmax(-1)
+
+
+# -------------------------------------------- The library --------------------------------------------
+
+meta_train = HMCNPlus.trained
+STAGE_2 = HMCNPlus.STAGE_2
+adapt = core.adapt
+Agent = core.Agent
+diagnose = core.diagnose
+random_scores = core.random_scores
+save = core.save
+load = core.load
+use_one_core = core.use_one_core
+__version__ = hmcn.__version__
+
+if __name__ == "__main__":
+    core.run_command(HMCNPlus.name)
