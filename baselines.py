@@ -200,7 +200,8 @@ class MAML(core.Learner):
         """Return the number of tasks for an outer step, and of trials for an inner one."""
         trials = int(np.clip(1000 // self.horizon, 2, 25))
         wanted = np.clip(20_000 // (trials * self.horizon), 20, 100)
-        room = 10**8 // (trials * self.horizon * sum(self.actor_sizes(self.settings)))
+        rows = trials * self.horizon + 800  # a task's copies of the weights take as much as 800 steps
+        room = 10**8 // (rows * sum(self.actor_sizes(self.settings)))
         return int(np.clip(room, 5, wanted)), trials
 
     def planned_steps(self) -> int:

@@ -170,5 +170,5 @@ if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"  # numpy's too, in child processes
     hmcn.use_one_core()
     sections = {section.__name__: section for section in (sizes, peers, library, agents)}
-    for name in sys.argv[1:] or sections:
+    for name in sorted(sys.argv[1:] or sections, key=list(sections).index):  # memory is measured first
         sections[name]()

@@ -229,16 +229,20 @@ def diagnose(critic: Critic, tasks: Tasks, **overrides: Any) -> Diagnosis:
 
 
 def judge(actor: Array, greedy: Array, shuffled: Array, random: Array) -> tuple[bool, str]:
-    """Compare scores only within each task, so that no task's unit and no fine can sway the verdict."""
-    helps = wins_more_often(actor, shuffled)
+    """Compare scores in each task's own range, so that no task's unit and no fine can sway the verdict."""
+    unit = np.ptp([actor, greedy, shuffled, random], axis=0) + 1e-300
+
+    def clearly_above(scores: Array, others: Array, margin: float = 0) -> bool:
+        gains = (scores - others) / unit
+        return gains.mean() > max(margin, 3 * standard_error(gains))
+
+    helps = clearly_above(actor, shuffled)
     failed = np.mean(actor <= random)  # even an untrained regression recalls a lucky reward
     inferred = bool(helps and failed < 1 / 3)
 
-    # An actor lags if it loses a tenth of what its critic gains, and that is beyond chance.
-    unit = np.ptp([actor, greedy, shuffled, random], axis=0) + 1e-300
-    lost = (greedy - actor) / unit
+    # An actor lags if it loses a tenth of what its critic gains.
     gained = (greedy - (shuffled if helps else random)) / unit
-    lags = lost.mean() > max(0.1 * gained.mean(), 3 * standard_error(lost))
+    lags = clearly_above(greedy, actor, 0.1 * gained.mean())
 
     if lags:
         return inferred, "The actor lags behind its critic: raise adapt_steps."
@@ -247,16 +251,10 @@ def judge(actor: Array, greedy: Array, shuffled: Array, random: Array) -> tuple[
     if helps:
         verdict = f"The task is not inferred reliably: {failed:.0%} of the actors do no better than random. "
         return False, verdict + "The embedding helps the rest, so try more updates or more trials."
-    if wins_more_often(actor, random):
+    if clearly_above(actor, random):
         verdict = "The task is not inferred: another task's embedding teaches as well. "
         return False, verdict + "Either one policy suits all these tasks, or stage 1 needs more updates."
     return False, "The task is not inferred, and the actor does no better than random play."
-
-
-def wins_more_often(scores: Array, others: Array) -> bool:
-    """Say whether `scores` win on more tasks than they lose, by three standard errors (a sign test)."""
-    signs = np.sign(scores - others)
-    return signs.sum() > 3 * np.count_nonzero(signs) ** 0.5
 
 
 def standard_error(sample: Array) -> float:

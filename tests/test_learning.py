@@ -121,6 +121,7 @@ ONES = np.ones(100)
     ("actor", "critic", "shuffled", "verdict"),
     [
         (ONES, ONES, HALF, "The task is inferred"),
+        (ONES, ONES, np.where(np.arange(100) < 25, 0, 1.001), "The task is inferred"),
         (ONES, ONES, ONES, "teaches as well"),
         (0.5 * ONES, ONES, 0.5 * HALF, "lags behind"),
         (0.2 * ONES, ONES, 0.2 * ONES, "lags behind"),
