@@ -291,6 +291,7 @@ class Stage1:
             remainder = (settings.updates - log.done) % settings.life
             for step in range(remainder or settings.life):
                 # 7, 8, 9: sample data from each task. Every batch has all L tasks, side by side.
+                # An episode that ends is followed by a new one, so no step here is padding.
                 epsilon = settings.epsilon ** (step / settings.life)
                 steps = core.rollout(self.episodes, self.policy(epsilon), settings.segment)
                 loss = self.learn(steps)  # 10
