@@ -17,12 +17,12 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
+from torch.autograd import grad
 
 import hmcn
 import hmcn_core as core
 import hmcn_plus
-from hmcn_core import Array, Discrete, Stack, Steps, require, setting
-from hmcn_core.learner import require_bounded
+from hmcn_core import Array, Discrete, Stack, Steps, require, require_bounded, setting
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Settings(hmcn.Settings):
         There, his steps soon make the start favour one action, as they give no credit for exploring.
         """
         kl = self.maml_kl or (1e-4 if horizon == 1 else 0.01)
-        return hmcn.Settings.fitted_to(self.but(maml_kl=kl), horizon)
+        return super().fitted_to(horizon).but(maml_kl=kl)
 
 
 # ------------------------------------------- Meta-Critic -------------------------------------------
@@ -76,7 +76,7 @@ class ActorCritic(core.Learner):
 
     name = "ac"
     settings_class = Settings
-    STAGE_2 = (*hmcn.STAGE_2, "actor_width", "actor_depth", "ac_rate", "ac_gamma")
+    STAGE_2 = *hmcn.STAGE_2, "actor_width", "actor_depth", "ac_rate", "ac_gamma"
 
     def build(self, rng: Generator) -> None:
         pairs = self.actions.size * (self.n_observations + self.actions.size)
@@ -91,40 +91,40 @@ class FromScratch(hmcn.Stage2):
 
     settings: Settings
 
-    def __init__(self, learner: ActorCritic, n: int, settings: Settings, rng: Generator) -> None:
-        core.Stage2.__init__(self, learner, n, settings, rng)  # there is no shared critic to set up
-        self.space = learner.actions
-        self.scales = learner.new_scales(n)
-        nets, random = hmcn.fresh_actors(learner, n, settings, rng)
-        self.actors = hmcn.Actors(nets, self.scales, random)
-        size = learner.n_observations
-        self.critics = Stack.fresh([size + self.space.size, settings.basic_width, 1], n, self.space, rng)
+    def start(self, n: int) -> None:
+        self.actors = hmcn.Actors(self.learner, n, self.settings, self.rng)
+        self.actors.scales = self.scales = self.learner.new_scales(n)
+        size = self.learner.n_observations
+        space = self.learner.actions
+        self.critics = Stack.fresh([size + space.size, self.settings.basic_width, 1], n, space, self.rng)
         self.adam = hmcn.Adam([self.critics.weights])
-        self.widths = [size, 1 if isinstance(self.space, Discrete) else self.space.size, 1, size, 1]
+        self.discrete = isinstance(space, Discrete)
+        self.widths = [size, 1 if self.discrete else space.size, 1, size, 1]
         self.replay = core.Replay(n, sum(self.widths))
 
     def q_function(self, states: Tensor, actions: Tensor) -> Tensor:
-        shape = (*states.shape[:2], actions.shape[-2], -1)
+        shape = *states.shape[:2], actions.shape[-2], -1
         actions = actions / self.scales.action_spread
         pairs = torch.cat([states[:, :, None].expand(shape), actions.expand(shape)], -1)  # [N, B, C, S + A]
         return self.scales.value(self.critics(pairs.flatten(1, 2)).reshape(shape[:3]))
 
     def read(self, steps: Steps) -> core.QFunction:
         """Train the critics by Eq. 5."""
-        if self.settings.scaled:
-            self.scales.update(steps, self.settings.ac_gamma)
+        settings = self.settings
+        if settings.scaled:
+            self.scales.update(steps, settings.ac_gamma)
         self.replay.add(torch.dstack(steps[:5]).float(), steps.valid)
-        for _ in range(self.settings.adapt_steps):
+        for _ in range(settings.adapt_steps):
             loss = hmcn.critic_loss(
-                self.q_function, self.q_function, self.actors, self.recall(), self.settings.ac_gamma
+                self.q_function, self.q_function, self.actors, self.recall(), settings.ac_gamma
             )
-            self.adam.descend(len(self.k) * loss, self.settings.ac_rate)  # a sum over tasks keeps them apart
+            self.adam.descend(len(self.k) * loss, settings.ac_rate)  # a sum over tasks keeps them apart
         require_bounded(loss, "critic")
         return self.q_function
 
     def recall(self) -> Steps:
         states, actions, rewards, next_states, stops = self.replay.sample(32, self.rng).split(self.widths, -1)
-        if isinstance(self.space, Discrete):
+        if self.discrete:
             actions = actions[..., 0].long()
         terminated = stops[..., 0] > 0
         return Steps(states, actions, rewards[..., 0], next_states, terminated, terminated, terminated | True)
@@ -165,11 +165,10 @@ def advantages(returns: Tensor, features: Tensor, weight: Tensor) -> Tensor:
     return standardise(returns - x @ fit, 1e-8).float()
 
 
-def conjugate_gradients(times: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
+def conjugate_gradients(times: Callable, target: Tensor) -> Tensor:
     """Take five steps towards the x with times(x) = target."""
     x = torch.zeros_like(target)
-    residual = target
-    direction = target
+    residual = direction = target
     for _ in range(5):
         product = times(direction)
         error = residual.square().sum()
@@ -190,18 +189,19 @@ class MAML(core.Learner):
     settings: Settings
 
     def build(self, rng: Generator) -> None:
-        fresh = Stack.fresh(self.actor_sizes(self.settings), 1, self.actions, rng)
+        self.sizes = [self.n_observations, 100, 100, self.actions.size]
+        fresh = Stack.fresh(self.sizes, 1, self.actions, rng)
         self.start = nn.Parameter(fresh.weights)  # [1, P]
 
     def actor_sizes(self, settings: Settings) -> list[int]:
-        return [self.n_observations, 100, 100, self.actions.size]
+        return self.sizes
 
     def batch_sizes(self) -> tuple[int, int]:
         """Return the number of tasks for an outer step, and of trials for an inner one."""
         trials = int(np.clip(1000 // self.horizon, 2, 25))
         wanted = np.clip(20_000 // (trials * self.horizon), 20, 100)
         rows = trials * self.horizon + 800  # a task's copies of the weights take as much as 800 steps
-        room = 10**8 // (rows * sum(self.actor_sizes(self.settings)))
+        room = 10**8 // (rows * sum(self.sizes))
         return int(np.clip(room, 5, wanted)), trials
 
     def planned_steps(self) -> int:
@@ -211,7 +211,7 @@ class MAML(core.Learner):
         return batches * n * trials * self.horizon
 
     def stack(self, weights: Tensor) -> Stack:
-        return Stack(self.actor_sizes(self.settings), weights, self.actions)
+        return Stack(self.sizes, weights, self.actions)
 
     def exported(self, weights: Tensor) -> Stack:
         """Return policies that take raw observations."""
@@ -250,8 +250,7 @@ class MAML(core.Learner):
         valid = rows[..., -1:].long()
         order = (-valid).argsort(dim=1, stable=True)  # the padding goes last
         rows = rows.take_along_dim(order[:, : valid.sum(1).max()], 1)  # and most of it is cut
-        widths = [self.n_observations, self.actions.size, 1, 1, 1]
-        states, actions, returns, clock, mask = rows.split(widths, -1)
+        states, actions, returns, clock, mask = rows.tensor_split([self.n_observations, -3, -2, -1], -1)
         states = self.scales.standard(states)
         weight = mask.double() / mask.sum(1, keepdim=True)
         sketch = states @ self.scales.sketch
@@ -262,9 +261,8 @@ class MAML(core.Learner):
     def inner_step(self, weights: Tensor, batch: Batch, second_order: bool = False) -> Tensor:
         """Take one REINFORCE step for each task, from `weights` [N, P]."""
         outputs = self.stack(weights)(batch.states)
-        log_likelihood = self.log_likelihood(outputs, batch.actions)
-        gain = (batch.weight * batch.advantage * log_likelihood).sum()
-        (gradient,) = torch.autograd.grad(gain, weights, create_graph=second_order)
+        gain = (batch.weight * batch.advantage * self.log_likelihood(outputs, batch.actions)).sum()
+        (gradient,) = grad(gain, weights, create_graph=second_order)
         return weights + self.settings.maml_rate / self.horizon * gradient
 
     def objective(self, start: Tensor, before: Batch, after: Batch, old: Tensor) -> tuple[Tensor, Tensor]:
@@ -272,24 +270,22 @@ class MAML(core.Learner):
         n = len(old)
         adapted = self.inner_step(start.expand(n, -1), before, not self.settings.first_order)
         outputs = self.stack(adapted)(after.states)
-        log_new = self.log_likelihood(outputs, after.actions)
-        log_old = self.log_likelihood(old, after.actions)
-        ratio = (log_new - log_old).exp()
-        gain = (after.weight * after.advantage * ratio).sum() / n
+        log_ratio = self.log_likelihood(outputs, after.actions) - self.log_likelihood(old, after.actions)
+        gain = (after.weight * after.advantage * log_ratio.exp()).sum() / n
         kl = (after.weight * self.divergence(old, outputs)).sum() / n
         return gain, kl
 
     def outer_step(self, before: Batch, after: Batch, old: Tensor) -> None:
         """Take a step of TRPO: the natural gradient by conjugate gradients, then a line search."""
         gain, _ = self.objective(self.start, before, after, old)
-        (gradient,) = torch.autograd.grad(gain, self.start)
+        (gradient,) = grad(gain, self.start)
         require_bounded(gradient.norm(), "policy")
         few = len(old) // 5  # the curvature is the costly part, and needs fewer tasks
         _, kl = self.objective(self.start, before.first(few), after.first(few), old[:few])
-        (slope,) = torch.autograd.grad(kl, self.start, create_graph=True)
+        (slope,) = grad(kl, self.start, create_graph=True)
 
         def fisher_times(vector: Tensor) -> Tensor:
-            (product,) = torch.autograd.grad(slope, self.start, vector, retain_graph=True)
+            (product,) = grad(slope, self.start, vector, retain_graph=True)
             return product + 0.01 * vector  # with Finn's 1e-5, the start comes to favour one of two arms
 
         limit = self.settings.maml_kl
@@ -331,7 +327,7 @@ class MAML(core.Learner):
             log.end_update(steps=0)  # `play` has counted them
             log.end_round(steps.rewards.sum(1).mean().item())
 
-    def measure_rate(self, weights: Tensor, before: Batch, play: Callable[..., Steps]) -> None:
+    def measure_rate(self, weights: Tensor, before: Batch, play: Callable) -> None:
         """Settle on the rate whose adapted policies earn most. The first stays unless one surely beats it."""
         n = len(weights)
         earned = []
@@ -351,33 +347,34 @@ class MAML(core.Learner):
 class InnerSteps(core.Stage2):
     """MAML's stage 2. Each step uses as many trials as in stage 1. A score taken sooner uses those so far."""
 
-    def __init__(self, maml: MAML, n: int, settings: Settings, rng: Generator) -> None:
-        super().__init__(maml, n, settings, rng)
-        self.maml = maml
-        self.base = maml.start.detach().expand(n, -1)
-        self.players = maml.exported(self.base)
+    learner: MAML
+    first_step = True
+
+    def start(self, n: int) -> None:
+        self.play_from(self.learner.start.detach().expand(n, -1))
+
+    def play_from(self, weights: Tensor) -> None:
+        self.base = weights
+        self.players = self.learner.exported(weights)
         self.rollouts: list[Steps] = []
-        self.first_step = True
 
     def act(self, observations: Array, playing: Array) -> Array:
-        return self.maml.explore(self.players, self.rng, observations, playing)
+        return self.learner.explore(self.players, self.rng, observations, playing)
 
     def learn(self, steps: Steps) -> None:
         self.rollouts.append(steps)
-        _, trials = self.maml.batch_sizes()
+        _, trials = self.learner.batch_sizes()
         if len(self.rollouts) == trials:
-            self.base = self.stepped()
-            self.players = self.maml.exported(self.base)
-            self.rollouts = []
+            self.play_from(self.stepped())
             self.first_step = False
 
     def taught_actors(self) -> Stack:
-        return self.maml.exported(self.stepped()) if self.rollouts else self.players
+        return self.learner.exported(self.stepped()) if self.rollouts else self.players
 
     @torch.enable_grad()
     def stepped(self) -> Tensor:
         """Take a step. A later one is cut to a KL divergence of 0.03: only the first was trained to fit."""
-        maml = self.maml
+        maml = self.learner
         batch = maml.batch(self.rollouts, len(self.base))
         weights = maml.inner_step(self.base.detach().requires_grad_(), batch).detach()
         require_bounded(weights, "policy")

@@ -27,9 +27,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import chain
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,11 +38,10 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Step = tuple[Array, Array, Array, Any]  # state, reward, terminated, truncated
-Scene = list[tuple[ArrayLike, ArrayLike, str]]  # xs, ys, matplotlib format
+Scene = list[tuple]  # xs, ys, matplotlib format
 Range = float | tuple[float, float]  # one value, or the ends of a uniform distribution
 F = TypeVar("F", bound="Family")
 
-MAX_ARMS = 100
 PROBES = (0, 0, 1, 2, 3, 4, 5, 6)  # the tasks that Gym inspects; one twice, to see if its object is shared
 
 
@@ -55,23 +54,16 @@ class Family:
     n_actions: int  # discrete: `step` gets integers [rows]
     action_size: int  # continuous: `step` gets floats [rows, action_size] in [-1, 1]
     horizon: int
-    settings: dict[str, Any] = {}  # overrides of any learner's settings, such as budgets
-    hmcn_settings: dict[str, Any] = {}  # further ones for HMCN and its baselines
-    plus_settings: dict[str, Any] = {}  # further ones for HMCN+
-    paper_settings: dict[str, Any] = {}  # further ones under the preset "paper"
-    baseline_settings: dict[str, Any] = {}  # further ones for AC and MAML
+    draw: Callable  # (n, rng) -> the parameters of n random tasks
+    reset: Callable
+    step: Callable
+    settings: dict = {}  # overrides of any learner's settings, such as budgets
+    hmcn_settings: dict = {}  # further ones for HMCN and its baselines
+    plus_settings: dict = {}  # further ones for HMCN+
+    paper_settings: dict = {}  # further ones under the preset "paper"
+    baseline_settings: dict = {}  # further ones for AC and MAML
     params: Array = np.empty(0)  # [tasks, ...], hidden from learners
     columns: tuple[str, ...] = ()  # the names of a task's parameters, if it is a row of them
-
-    def draw(self, n: int, rng: Generator) -> Array:
-        """The parameters of n random tasks."""
-        raise NotImplementedError
-
-    def reset(self, task: Array, rng: Generator) -> Array:
-        raise NotImplementedError
-
-    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
-        raise NotImplementedError
 
     def check(self, params: Array) -> None:
         """Raise ValueError unless each row of `params` is a task of this family."""
@@ -84,6 +76,9 @@ class Family:
         """The tasks with exactly these parameters, one row each."""
         params = np.array(params, ndmin=1)
         require(len(params) > 0, "a set of tasks must hold at least one")
+        require(
+            not self.columns or params.shape[1:] == (len(self.columns),), f"a task is a row of {self.columns}"
+        )
         self.check(params)
         tasks = copy.copy(self)
         object.__setattr__(tasks, "params", params)  # a frozen dataclass allows this too
@@ -96,11 +91,10 @@ class Family:
         before it has drawn them all.
         """
         rng = np.random.default_rng(seed)
-        if len(self.params) == 0:
+        if len(self) == 0:
             return self.given(self.draw(n, rng))
-        order = rng.permutation(len(self.params))
-        chosen = np.resize(order, n)
-        return self.given(self.params[chosen])
+        order = rng.permutation(len(self))
+        return self.given(self.params[np.resize(order, n)])
 
     def observe(self, state: Array) -> Array:
         return state
@@ -115,7 +109,7 @@ def uniform(bounds: Range, n: int, rng: Generator) -> Array:
 
 
 def require(holds: Any, rule: str) -> None:
-    if not np.asarray(holds).all():
+    if not np.all(holds):
         raise ValueError(rule)
 
 
@@ -134,9 +128,8 @@ class Bandit(Family):
     paper_settings = dict(train_tasks=200, actors=32, segment=10, life=10, adapt_steps=32)
 
     def __init__(self, arms: int = 4) -> None:
-        whole = isinstance(arms, int | np.integer)
-        rule = f"arms must be from 2 to {MAX_ARMS} and whole, not {arms!r}"
-        require(whole and 2 <= arms <= MAX_ARMS, rule)
+        rule = f"arms must be from 2 to 100 and whole, not {arms!r}"
+        require(isinstance(arms, Integral) and 2 <= arms <= 100, rule)
         self.n_actions = arms
         updates = min(60 * max(arms, 4), 650)
         self.settings = dict(updates=updates, trials=25, test_tasks=1000, adapt_steps=16)
@@ -153,20 +146,18 @@ class Bandit(Family):
         return np.ones((len(task), 1))
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
-        chance = self.params[task, action]
-        won = rng.random(len(task)) < chance
-        terminated = np.ones(len(task), bool)
-        return state, won.astype(float), terminated, False
+        won = rng.random(len(task)) < self.params[task, action]
+        return state, won.astype(float), np.ones(len(task), bool), False
 
     def expected_rewards(self, task: Array) -> Array:
         """[rows, arms], for exact scoring only."""
         return self.params[task]
 
     def best_scores(self) -> Array:
-        return self.params.max(axis=1)
+        return self.params.max(1)
 
     def labels(self) -> dict[str, Array]:
-        return {"best arm": self.params.argmax(axis=1)}
+        return {"best arm": self.params.argmax(1)}
 
 
 class CartPole(Family):
@@ -196,16 +187,15 @@ class CartPole(Family):
         if not reversed:  # then one controller suits all, and it is quickly learned
             self.baseline_settings = dict(maml_updates=40)
         ends = [np.broadcast_to(bounds, 2) for bounds in (length, mass, 1)]
-        self.check(np.stack(ends, axis=1))
+        self.check(np.column_stack(ends))
 
     def draw(self, n: int, rng: Generator) -> Array:
         motor = np.where(rng.random(n) < self.reversed, -1.0, 1.0)
         length = uniform(self.length, n, rng)
         mass = uniform(self.mass, n, rng)
-        return np.stack([length, mass, motor], axis=1)
+        return np.column_stack([length, mass, motor])
 
     def check(self, params: Array) -> None:
-        require(params.shape[1:] == (3,), "a task is a row of (length, mass, motor)")
         sizes = params[:, :2]
         require(np.isfinite(sizes) & (sizes > 0), "length and mass must be positive")
         require(abs(params[:, 2]) == 1, "motor must be 1 or -1")
@@ -214,7 +204,7 @@ class CartPole(Family):
         return rng.uniform(-0.05, 0.05, (len(task), 4))
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
-        length, mass, motor = self.params.take(task, axis=0).T
+        length, mass, motor = self.params[task].T
         _, velocity, angle, spin = state.T  # each [rows]
         sin = np.sin(angle)
         cos = np.cos(angle)
@@ -234,14 +224,9 @@ class CartPole(Family):
     def scene(self, task: int, observations: Array, step: int) -> Scene:
         """The track, the pole and the cart."""
         x, _, angle, _ = observations[step]
-        pole = 2 * self.params[task, 0]
-        tip_x = x + pole * np.sin(angle)
-        tip_y = pole * np.cos(angle)
-        return [
-            ([-2.4, 2.4], [0, 0], "k|-"),
-            ([x, tip_x], [0, tip_y], "C1-"),
-            ([x], [0], "C0s"),
-        ]
+        along = np.array([0, 2 * self.params[task, 0]])
+        pole = x + along * np.sin(angle), along * np.cos(angle), "C1-"
+        return [([-2.4, 2.4], [0, 0], "k|-"), pole, (x, 0, "C0s")]
 
 
 class MountainCar(Family):
@@ -272,13 +257,11 @@ class MountainCar(Family):
         return uniform(self.height, n, rng)[:, None]
 
     def check(self, params: Array) -> None:
-        require(params.shape[1:] == (1,), "a task is a row of (height,)")
         require((params >= 0.2) & (params <= 1), "the goal's height must be from 0.2 to 1")
 
     def reset(self, task: Array, rng: Generator) -> Array:
         x = rng.uniform(-0.6, -0.4, len(task))
-        velocity = np.zeros(len(task))
-        return np.array([x, velocity]).T
+        return np.column_stack([x, np.zeros(len(task))])
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
         x, velocity = state.T  # each [rows]
@@ -288,8 +271,7 @@ class MountainCar(Family):
         x = (x + velocity).clip(-1.2, 0.6)
         velocity[(x == -1.2) & (velocity < 0)] = 0  # the left wall stops the car
         state = np.array([x, velocity]).T
-        reward = np.full(len(task), -1.0)
-        return state, reward, x >= self.goal(task), False
+        return state, -np.ones(len(task)), x >= self.goal(task), False
 
     def ground(self, x: Array | float) -> Array:
         return 0.45 * np.sin(3 * x) + 0.55
@@ -301,14 +283,8 @@ class MountainCar(Family):
 
     def scene(self, task: int, observations: Array, step: int) -> Scene:
         """The hills, the goal and the car."""
-        xs = np.linspace(-1.2, 0.6, 100)
-        goal = self.goal(task)
-        car = observations[step, 0]
-        return [
-            (xs, self.ground(xs), "k-"),
-            ([goal], [self.ground(goal)], "g*"),
-            ([car], [self.ground(car)], "C0o"),
-        ]
+        parts = {"k-": np.linspace(-1.2, 0.6), "g*": self.goal(task), "C0o": observations[step, 0]}
+        return [(x, self.ground(x), style) for style, x in parts.items()]
 
 
 class Walk(Family):
@@ -319,7 +295,6 @@ class Walk(Family):
     square: tuple[float, float]  # the ends of each axis in a scene
 
     def check(self, params: Array) -> None:
-        require(params.shape[1:] == (2,), "a task is a row of the goal's (x, y)")
         require(np.isfinite(params), "the goal's x and y must be finite")
 
     def reset(self, task: Array, rng: Generator) -> Array:
@@ -327,15 +302,9 @@ class Walk(Family):
 
     def scene(self, task: int, observations: Array, step: int) -> Scene:
         """The square, the goal, the path so far and the walker at its end."""
-        low, high = self.square
-        goal_x, goal_y = self.params[task]
-        xs, ys = observations[: step + 1].T
-        return [
-            ([low, high, high, low, low], [low, low, high, high, low], "k:"),
-            ([goal_x], [goal_y], "g*"),
-            (xs, ys, "C0-"),
-            (xs[-1:], ys[-1:], "C0o"),
-        ]
+        square = np.take(self.square, [[0, 1, 1, 0, 0], [0, 0, 1, 1, 0]])
+        path = observations[: step + 1].T
+        return [(*square, "k:"), (*self.params[task], "g*"), (*path, "C0-"), (*observations[step], "C0o")]
 
 
 class Gridworld(Walk):
@@ -361,14 +330,13 @@ class Gridworld(Walk):
         return rng.choice(goals, n)
 
     def check(self, params: Array) -> None:
-        super().check(params)
         on_grid = np.isin(params, range(self.size))
         require(on_grid, f"the goal's x and y must be whole numbers from 0 to {self.size - 1}")
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
         state = state + self.moves[action]  # [rows, 2]
         state = state.clip(0, self.size - 1)
-        on_goal = (state == self.params[task]).all(axis=1)
+        on_goal = (state == self.params[task]).all(1)
         reward = np.where(on_goal, 1.0, -0.1)
         return state, reward, np.zeros(len(task), bool), False
 
@@ -409,7 +377,7 @@ class Navigation(Walk):
         reach = 0.1 * np.arange(1, self.horizon + 1)
         gaps = abs(self.params[:, :, None]) - reach  # [tasks, 2, steps]
         distances = np.linalg.norm(gaps.clip(min=0), axis=1)
-        return -distances.sum(axis=1)
+        return -distances.sum(1)
 
 
 class Gym(Family):
@@ -424,7 +392,7 @@ class Gym(Family):
 
     Each running episode has an environment of its own, which then serves its task's next
     episode. `close()` closes them all, and the next `reset` builds new ones.
-    A row of the state is the episode's number, followed by its observation.
+    A row of the state is that environment's `Worker`, and its observation.
     `observation` and `action` offer the two mappings, for a loop of your own.
     """
 
@@ -432,46 +400,34 @@ class Gym(Family):
         from gymnasium import spaces
 
         require(callable(make), "Gym takes a function, such as lambda rng: gymnasium.make('CartPole-v1')")
-        if horizon is not None:
-            whole = isinstance(horizon, int | np.integer)
-            require(whole and horizon > 0, f"horizon must be a whole number above 0, not {horizon!r}")
+        rule = f"horizon must be a whole number above 0, not {horizon!r}"
+        require(horizon is None or isinstance(horizon, Integral) and horizon > 0, rule)
         self.make = make
-        self.horizon_given = horizon is not None
+        self.horizon_given = horizon
         self.pool = Pool()
         self.bounds_seen: set[bytes] = set()  # up to two; the family shares this with its sets of tasks
 
         with closing(self):
-            probes = [self.build(seed) for seed in PROBES]
-            self.observation_space = probes[0].env.observation_space
-            self.action_space = probes[0].env.action_space
-            longest = max(probe.limit for probe in probes)
-            require(horizon or longest < math.inf, "a task has no time limit: pass Gym(make, horizon=...)")
-            self.horizon = int(horizon or longest)
+            first, *_ = probes = [self.build(seed) for seed in PROBES]
+            self.observation_space = first.env.observation_space
+            self.action_space = first.env.action_space
+            self.flatten: Any = partial(spaces.flatten, self.observation_space)  # it copies a reused buffer
+            self.discrete = isinstance(self.action_space, spaces.Discrete)
+            size = spaces.flatdim(self.action_space)
+            setattr(self, "n_actions" if self.discrete else "action_size", size)
+            longest = horizon or max(probe.limit for probe in probes)
+            require(longest < math.inf, "a task has no time limit: pass Gym(make, horizon=...)")
+            self.horizon = int(longest)
             for probe in probes:
                 self.check_fit(probe)
 
-            self.n_observations = spaces.flatdim(self.observation_space)
-            # This copies an observation, whose buffer may be used again.
-            self.read: Callable[[Any], Any] = partial(spaces.flatten, self.observation_space)
-            if isinstance(self.observation_space, spaces.Box):
-                self.read = partial(np.array, dtype=self.observation_space.dtype)
-            elif isinstance(self.observation_space, spaces.Discrete):
-                self.read = int
-            action = task = np.zeros(1, int)
-            if isinstance(self.action_space, spaces.Discrete):
-                self.n_actions = int(self.action_space.n)
-            else:
-                self.action_size = spaces.flatdim(self.action_space)
-                action = np.zeros((1, self.action_size))
-
             # One step shows a wrong interface before training.
-            self.pool.idle[0].append(probes[0])
-            rng = np.random.default_rng(0)
-            self.step(task, self.reset(task, rng), action, rng)
+            first.reset(0, 1)
+            first.step(self.action([0] * (self.discrete or size), first.env))
 
     def observation(self, observation: Any) -> Array:
         """One observation of an environment as a learner sees it: floats [S]."""
-        return self.state_of([0], [self.read(observation)])[0, 1:]
+        return self.flatten(observation).astype(float)
 
     def action(self, action: Any, env: Any = None) -> Any:
         """One action of a learner as `env.step` takes it. It may be a number, an array or a tensor.
@@ -480,83 +436,54 @@ class Gym(Family):
         """
         require(env is not None or len(self.bounds_seen) < 2, "the tasks' action bounds differ: pass env")
         row = np.ravel(action.tolist() if hasattr(action, "tolist") else action)
-        if hasattr(self, "n_actions"):
+        if self.discrete:
             legal = len(row) == 1 and row[0] in range(self.n_actions)
-            require(legal, f"an action must be a whole number from 0 to {self.n_actions - 1}, not {action}")
-            row = row.astype(int)
+            require(legal, f"an action must be a whole number below {self.n_actions}, not {action}")
         else:
             legal = len(row) == self.action_size and all(np.isfinite(row))
             require(legal, f"an action must be {self.action_size} finite numbers, not {action}")
-        worker = Worker(env, math.inf, bounds_of(self if env is None else env))
-        return self.moves([worker], row)[0]
+        return self.moves(row, [bounds_of(env or self)])[0]
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.integers(2**63, size=n)
 
     def check(self, params: Array) -> None:
         seeds = params.ndim == 1 and params.dtype.kind in "iu"
-        require(seeds and params.min() >= 0, "a task is a seed: a whole number from 0 up")
+        require(seeds and params >= 0, "a task is a seed: a whole number from 0 up")
 
     def reset(self, task: Array, rng: Generator) -> Array:
-        pool = self.pool
-        numbers = [next(pool.numbers) for _ in task]
-        observations = []
-        for number, index in zip(numbers, task):
-            if pool.idle[index]:
-                worker = pool.idle[index].pop()
-            else:
-                worker = self.build(self.params[index])
-                self.check_fit(worker)
-            start = worker.env.reset(seed=int(rng.integers(2**31)))
-            is_pair = isinstance(start, tuple) and len(start) == 2
-            require(is_pair, "the environment's reset must return (observation, info)")
-            observations.append(self.read(start[0]))
-            worker.steps_left = min(worker.limit, self.horizon)
-            worker.task = index
-            pool.running[number] = worker
-        return self.state_of(numbers, observations)
+        state = np.empty((len(task), 2), object)
+        for row, index in zip(state, task):
+            workers = self.pool.workers[index]
+            if all(worker.steps_left for worker in workers):
+                workers.append(self.build(self.params[index]))
+                self.check_fit(workers[-1])
+            row[0] = idle = min(workers, key=lambda worker: worker.steps_left)
+            row[1] = self.flatten(idle.reset(int(rng.integers(2**31)), self.horizon))
+        return state
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
-        pool = self.pool
-        numbers = state[:, 0].astype(int).tolist()
-        observations = []
-        outcomes: list[float] = []  # reward, terminated and truncated, row after row
-        try:
-            workers = [pool.running[number] for number in numbers]
-        except KeyError:
-            raise ValueError("an episode that has ended or was closed cannot take a step") from None
-        try:
-            for worker, move in zip(workers, self.moves(workers, action)):
-                observation, reward, terminated, truncated, _ = worker.env.step(move)
-                worker.steps_left -= 1
-                if not isinstance(reward, (float, int)):
-                    reward = one_number(reward)
-                observations.append(self.read(observation))
-                outcomes += reward, bool(terminated), bool(truncated) or worker.steps_left == 0
-        except ValueError as error:
-            if "(expected 5, got 4)" in str(error):  # raised above, or by any wrapper on the way
-                rule = "the environment's step must return five values, with terminated and truncated apart"
-                raise ValueError(rule) from error
-            raise
-        table = np.array(outcomes, float).reshape(-1, 3).T
-        terminated = table[1] > 0
-        truncated = table[2] > 0
-        for row in np.flatnonzero(terminated | truncated):
-            pool.idle[task[row]].append(pool.running.pop(numbers[row]))
-        return self.state_of(state[:, 0], observations), table[0], terminated, truncated
+        state = state.copy()
+        outcomes = []
+        for row, move in zip(state, self.moves(action, [worker.bounds for worker in state[:, 0]])):
+            observation, *outcome = row[0].step(move)
+            row[1] = self.flatten(observation)
+            outcomes.append(outcome)
+        reward, terminated, truncated = np.array(outcomes, float).T
+        return state, reward, terminated > 0, truncated > 0
 
     def observe(self, state: Array) -> Array:
-        return state[:, 1:]
+        return np.array(state[:, 1].tolist(), float)
 
     def end_episodes(self) -> None:
         """Drop the running episodes, and keep their environments for their tasks' next ones."""
-        for worker in self.pool.running.values():
-            self.pool.idle[worker.task].append(worker)
-        self.pool.running.clear()
+        for worker in chain(*self.pool.workers.values()):
+            worker.steps_left = 0
 
     def close(self) -> None:
         """Close every environment of these tasks, which ends their running episodes."""
-        with self.pool.closers:
+        self.end_episodes()
+        with self.pool:
             self.pool = Pool()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -569,98 +496,93 @@ class Gym(Family):
 
         env = self.make(np.random.default_rng(seed))
         if hasattr(env, "close"):
-            self.pool.closers.callback(env.close)
-        if not isinstance(env, gymnasium.Env):
-            raise ValueError(f"make must return one gymnasium.Env, not a {type(env).__name__}")
-        if id(env.unwrapped) in self.pool.built:
-            raise ValueError("make returned a shared environment: each call must build a new one")
+            self.pool.callback(env.close)
+        require(isinstance(env, gymnasium.Env), f"make must return one gymnasium.Env, not {type(env)}")
+        shared = id(env.unwrapped) in self.pool.built
+        require(not shared, "make returned a shared environment: each call must build a new one")
         self.pool.built.add(id(env.unwrapped))
         check_env(env)
-        return Worker(env, time_limit(env), bounds_of(env))
+        return Worker(env)
 
     def check_fit(self, worker: Worker) -> None:
         """Raise ValueError unless this environment has the family's spaces and fits its horizon."""
         for name in "observation_space", "action_space":
             ours = layout(getattr(self, name))
             theirs = layout(getattr(worker.env, name))
-            if ours != theirs:
-                raise ValueError(f"all tasks must have the same {name}, but there are {ours} and {theirs}")
-        if worker.limit > self.horizon and not self.horizon_given:
-            cause = f"a task's time limit is {worker.limit}, above the {self.horizon} of the first few"
-            raise ValueError(f"{cause}: pass Gym(make, horizon=...) with the longest")
+            require(ours == theirs, f"all tasks must have the same {name}, but there are {ours} and {theirs}")
+        cause = f"a task's time limit is {worker.limit}, above the {self.horizon} of the first few"
+        require(worker.limit <= self.horizon or self.horizon_given, f"{cause}: pass Gym(make, horizon=...)")
         if len(self.bounds_seen) < 2:
             self.bounds_seen.add(worker.bounds.tobytes())
 
-    def moves(self, workers: list[Worker], action: Array) -> list[Any]:
-        """Each row's action as its environment takes it."""
+    def moves(self, action: Array, bounds: list[Array]) -> list[Any]:
+        """Each row's action as an environment with those bounds takes it."""
         space = self.action_space
-        if hasattr(self, "n_actions"):
-            return (action + int(space.start)).tolist()
-        bounds = np.array([worker.bounds for worker in workers])
-        low, high = bounds.reshape(-1, 2, self.action_size).swapaxes(0, 1)  # each [rows, action_size]
-        share = (action.astype(float) + 1) / 2
+        if self.discrete:
+            return (action.astype(int) + space.start).tolist()
+        low, high = np.swapaxes(bounds, 0, 1)  # each [rows, *space.shape]
+        share = (action.reshape(low.shape).astype(float) + 1) / 2
         moves = (1 - share) * low + share * high
         if space.dtype.kind != "f":  # each whole number gets an equal share of [-1, 1]
             moves = np.floor(moves + share)
-        moves = moves.clip(low, high).astype(space.dtype)
-        moves = moves.reshape(-1, *space.shape)
-        return [moves[row, ...] for row in range(len(moves))]  # arrays, even of shape ()
-
-    def state_of(self, numbers: Array | list[int], observations: list[Any]) -> Array:
-        """[rows, 1 + S], from the episodes' numbers and what `read` made of their observations."""
-        rows = len(numbers)
-        state = np.zeros((rows, 1 + self.n_observations))
-        state[:, 0] = numbers
-        flat = state[:, 1:]
-        if self.read is int:  # one-hot
-            column = np.array(observations, int) - self.observation_space.start
-            flat[np.arange(rows), column] = 1
-        else:
-            flat[:] = np.array(observations).reshape(flat.shape)
-        return state
+        return [np.array(move, space.dtype) for move in moves.clip(low, high)]
 
 
-@dataclass
 class Worker:
     """One environment, which plays one episode at a time."""
 
-    env: Any
-    limit: float  # its own time limit, or infinity
-    bounds: Array
-    steps_left: float = 0
-    task: int = 0
+    steps_left = 0  # 0 while it is idle
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.bounds = bounds_of(env)
+        limits = [vars(layer).get("_max_episode_steps") for layer in layers(env)]  # of TimeLimit wrappers
+        limits.append(getattr(env.unwrapped.spec, "max_episode_steps", None))
+        self.limit: Any = min(filter(None, limits), default=math.inf)
+
+    def reset(self, seed: int, horizon: int) -> Any:
+        start = self.env.reset(seed=seed)
+        is_pair = isinstance(start, tuple) and len(start) == 2
+        require(is_pair, "the environment's reset must return (observation, info)")
+        self.steps_left = min(self.limit, horizon)
+        return start[0]
+
+    def step(self, move: Any) -> tuple:
+        if not self.steps_left:
+            raise ValueError("an episode that has ended or was closed cannot take a step")
+        try:
+            observation, reward, terminated, truncated, _ = self.env.step(move)
+        except ValueError as error:
+            rule = "the environment's step must return five values, with terminated and truncated apart"
+            require("(expected 5, got 4)" not in str(error), rule)  # any wrapper on the way may say so
+            raise
+        reward = np.asarray(reward)
+        if reward.size != 1:
+            raise ValueError(f"a reward must be one number, not an array of shape {reward.shape}")
+        truncated = truncated or self.steps_left == 1
+        self.steps_left = 0 if terminated or truncated else self.steps_left - 1
+        return observation, reward.item(), bool(terminated), bool(truncated)
 
 
-class Pool:
-    """The open environments of one set of tasks."""
+class Pool(ExitStack):
+    """The open environments of one set of tasks. On exit it closes them all, even if one fails."""
 
     def __init__(self) -> None:
-        self.running: dict[int, Worker] = {}  # by episode number
-        self.idle: dict[int, list[Worker]] = defaultdict(list)  # by task
-        self.numbers = count()  # of the episodes
+        super().__init__()
+        self.workers: dict[int, list[Worker]] = defaultdict(list)  # by task
         self.built: set[int] = set()  # the id of each innermost environment
-        self.closers = ExitStack()  # closes them all, even if one fails
 
 
 def layers(env: Any) -> list[Any]:
     """An environment's wrappers from the outside in, and the innermost environment."""
     from gymnasium import Wrapper
 
-    if isinstance(env, Wrapper):
-        return [env, *layers(env.env)]
-    return [env]
+    return [env, *layers(env.env)] if isinstance(env, Wrapper) else [env]
 
 
 def bounds_of(env: Any) -> Array:
     """The low and the high of an environment's Box actions. Discrete ones have none."""
     return np.array([getattr(env.action_space, end, 0) for end in ("low", "high")], float)
-
-
-def time_limit(env: Any) -> float:
-    """The shortest limit that a TimeLimit wrapper or the spec sets, or infinity."""
-    limits = [vars(layer).get("_max_episode_steps") for layer in layers(env)]
-    limits.append(getattr(env.unwrapped.spec, "max_episode_steps", None))
-    return min(filter(None, limits), default=math.inf)
 
 
 def check_env(env: Any) -> None:
@@ -676,9 +598,10 @@ def check_env(env: Any) -> None:
     try:
         spaces.flatdim(env.observation_space)
     except (NotImplementedError, ValueError) as error:
-        rule = f"observations must be numbers of a fixed size, unlike {layout(env.observation_space)}"
-        remedy = "leave out the rest, such as a mission's text, with gymnasium.wrappers.FilterObservation"
-        raise ValueError(f"{rule}: {remedy}") from error
+        raise ValueError(
+            f"observations must be numbers of a fixed size, unlike {layout(env.observation_space)}: "
+            "leave out the rest, such as a mission's text, with gymnasium.wrappers.FilterObservation"
+        ) from error
     for layer in layers(env):
         kinds = [type(value).__name__ for value in vars(layer).values()]
         if "RunningMeanStd" in kinds and getattr(layer, "update_running_mean", True):
@@ -700,13 +623,6 @@ def layout(space: Any) -> str:
     return " ".join(repr(space).split())
 
 
-def one_number(reward: Any) -> float:
-    array = np.asarray(reward, float)
-    if array.size != 1:
-        raise ValueError(f"a reward must be one number, not an array of shape {array.shape}")
-    return array.item()
-
-
 TASKS: dict[str, Callable[..., Family]] = {
     "bandit": Bandit,
     "cartpole": partial(CartPole, length=(1, 8)),
@@ -718,21 +634,7 @@ TASKS: dict[str, Callable[..., Family]] = {
 }
 
 
-def named(task: str, arms: int | None = None, test_height: float | None = None) -> tuple[Family, Family]:
+def named(task: str, arms: int = 4, test_height: float = 0.5) -> tuple[Family, Family]:
     """The families that a command's `--task` trains on and is tested on."""
-    require(task in TASKS, f"unknown task {task!r}: choose from {', '.join(TASKS)}")
-    require(arms is None or task == "bandit", "--arms applies only to --task bandit")
-    require(test_height is None or task == "mountaincar", "--test-height applies only to --task mountaincar")
-    family = TASKS[task]() if arms is None else Bandit(arms)
-    if task == "mountaincar":
-        return family, MountainCar(0.5 if test_height is None else test_height)
-    return family, family
-
-
-def describe(family: Family) -> dict[str, Any]:
-    """The flags of `named` that led to this test family."""
-    if isinstance(family, Bandit):
-        return {"arms": family.n_actions}
-    if isinstance(family, MountainCar):
-        return {"test_height": family.height}
-    return {}
+    family = Bandit(arms) if task == "bandit" else TASKS[task]()
+    return family, MountainCar(test_height) if task == "mountaincar" else family

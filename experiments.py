@@ -41,12 +41,12 @@ def compare(
     if not algorithms or not set(algorithms) <= set(known):
         raise ValueError(f"algorithms must be a list of some of {known}, not {algorithms!r}")
     task = tasks.Task(family, test_family)
-    if workers > 1 and len(task.names()) < 2:
+    if workers > 1 and len(task.names) < 2:
         warnings.warn("a family object runs in one process; for more, give 'FILE.py:NAME'", stacklevel=2)
         workers = 1
     entries = jobs.side_by_side(algorithms, task, settings)
     try:
-        return jobs.run_entries(entries, seeds, workers)
+        return jobs.run_plan([entries], seeds, workers)[0]
     finally:
         imports.use()  # the caller gets its own modules back
 

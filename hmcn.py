@@ -39,7 +39,7 @@ if TYPE_CHECKING or __package__ in (None, "", __name__):
 else:  # pasted into a package
     from . import hmcn_core as core
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __path__ = [str(Path(__file__).parent)]  # so that `from hmcn import envs` works in a clone too
 
 # -------------------------------------------- Settings --------------------------------------------
@@ -54,7 +54,7 @@ class Settings(core.Settings):
     A line gives the default, the meaning, the limits (0 to 1 if none), and the value under `preset="paper"`.
     """
 
-    family_tables: ClassVar[tuple[str, ...]] = "settings", "hmcn_settings"
+    family_tables: ClassVar[tuple] = "settings", "hmcn_settings"
 
     # Table 1
     updates: int = setting(2200, "updates of the shared nets, M x m", 1, 10**7, paper=20_000)
@@ -151,8 +151,7 @@ class Context:
 
     def __init__(self, critic: HMCN, n: int) -> None:
         self.critic = critic
-        self.output = torch.zeros(1, n, critic.settings.task_width)  # the LSTM's memory has two parts
-        self.cell = torch.zeros_like(self.output)
+        self.output = self.cell = torch.zeros(1, n, critic.settings.task_width)  # the LSTM's memory
 
     def embedding(self) -> Tensor:
         """Return k [N, 1, K], after all the steps that were read."""
@@ -161,7 +160,7 @@ class Context:
     def read(self, steps: core.Steps) -> tuple[Tensor, Tensor]:
         """Read on, and return k(t) and k(t + 1) for each step t, both [N, T, K]."""
         first_k = self.embedding()
-        memory = (self.output, self.cell)
+        memory = self.output, self.cell
         outputs, (output, cell) = self.critic.lstm.read(self.trajectory(steps), steps.valid, memory)
         next_k = self.critic.embed(outputs)
         k = torch.cat([first_k, next_k[:, :-1]], 1)  # k(t) must not have seen the reward of step t
@@ -185,40 +184,30 @@ class Context:
 # ------------------------------------------ Eq. 7: the actors ------------------------------------------
 
 
-def fresh_actors(
-    learner: core.Learner, n: int, settings: Settings, rng: Generator
-) -> tuple[core.Stack, core.RandomActions]:
-    """Return n untrained nets from states to actions, and the random actions that they explore with."""
-    space = learner.actions
-    nets = core.Stack.fresh(learner.actor_sizes(settings), n, space, rng)
-    if learner.horizon > 1:
-        return nets, core.RandomActions(n, space, settings.sticky, rng)
-
-    # In one step nothing builds up, so nothing sticks. A random arm is one of the least pulled.
-    kind = core.RandomArms if isinstance(space, core.Discrete) else core.RandomActions
-    return nets, kind(n, space, 0, rng)
-
-
 class Actors:
-    """One actor for each of N tasks, with its optimiser."""
+    """One untrained net from states to actions for each of N tasks, with its optimiser and random actions."""
 
-    def __init__(self, nets: core.Stack, scales: core.Scales, random: core.RandomActions) -> None:
-        self.nets = nets
-        self.scales = scales
-        self.random = random
-        self.adam = Adam([nets.weights])
+    def __init__(self, learner: core.Learner, n: int, settings: Settings, rng: Generator) -> None:
+        self.space = learner.actions
+        self.scales = learner.scales
+        self.nets = core.Stack.fresh(learner.actor_sizes(settings), n, self.space, rng)
+        self.adam = Adam([self.nets.weights])
+
+        # In one step nothing builds up, so nothing sticks. A random arm is one of the least pulled.
+        one_step = learner.horizon == 1
+        kind = core.RandomArms if one_step and isinstance(self.space, core.Discrete) else core.RandomActions
+        self.random = kind(n, self.space, 0 if one_step else settings.sticky, rng)
 
     def act(self, epsilon: float, observations: ndarray, playing: ndarray) -> ndarray:
         """Play each actor's policy, or with chance `epsilon` a random action."""
         states = self.scales.standard(torch.from_numpy(observations[:, None]))  # [N, 1, S]
         outputs = self.nets(states)[:, 0].numpy()
-        actions, _ = self.random.mix(self.nets.actions.sample(outputs, self.random.rng), epsilon)
-        return actions
+        return self.random.mix(self.space.sample(outputs, self.random.rng), epsilon)
 
     def value(self, q_function: core.QFunction, observations: Tensor) -> Tensor:
         """Return Q(s, pi(s), k) [N, B]. For discrete actions, it is the sum of pi(a|s) Q(s, a, k)."""
         states = self.scales.standard(observations)
-        actions, probabilities = self.nets.actions.support(self.nets(states))
+        actions, probabilities = self.space.support(self.nets(states))
         return (probabilities * q_function(states, actions)).sum(-1)
 
     def train(self, q_function: core.QFunction, observations: Tensor, rate: float) -> None:
@@ -239,7 +228,7 @@ def critic_loss(
     The paper prints argmax. `q_now` holds k and `q_next` holds k'. The target is a constant.
     """
     states = actors.scales.standard(steps.states)
-    taken = actors.nets.actions.encode(steps.actions)[:, :, None]  # [N, T, 1, A]
+    taken = actors.space.encode(steps.actions)[:, :, None]  # [N, T, 1, A]
     q = q_now(states, taken)[..., 0]  # [N, T]
     target = steps.rewards
     if not steps.terminated.all():  # in a bandit, nothing follows any step
@@ -303,8 +292,7 @@ class Stage1:
 
     def start_round(self) -> None:
         """5: init L actors."""
-        nets, random = fresh_actors(self.critic, self.settings.actors, self.settings, self.rng)
-        self.actors = Actors(nets, self.critic.scales, random)
+        self.actors = Actors(self.critic, self.settings.actors, self.settings, self.rng)
         self.context = Context(self.critic, self.settings.actors)
 
     def policy(self, epsilon: float) -> core.Policy:
@@ -344,13 +332,12 @@ class Stage2(core.Stage2):
     Line 2, the loop, belongs to the caller, `adapt` or an `Agent`: for each trial, `act` and then `learn`.
     """
 
-    def __init__(self, critic: HMCN, n: int, settings: Settings, rng: Generator) -> None:
+    learner: HMCN
+
+    def start(self, n: int) -> None:
         """1: init the actor."""
-        super().__init__(critic, n, settings, rng)
-        nets, random = fresh_actors(critic, n, settings, rng)
-        self.actors = Actors(nets, critic.scales, random)
-        self.critic = critic
-        self.context = Context(critic, n)
+        self.actors = Actors(self.learner, n, self.settings, self.rng)
+        self.context = Context(self.learner, n)
         self.k = self.context.embedding()
 
     def act(self, observations: ndarray, playing: ndarray) -> ndarray:
@@ -376,7 +363,7 @@ class Stage2(core.Stage2):
         """Update k (Eq. 6), and return the critic that teaches."""
         self.context.read(steps)
         self.k = self.context.embedding()
-        return partial(self.critic.evaluate, self.teaching_k())  # this is k, unless `diagnose` swaps it
+        return partial(self.learner.evaluate, self.teaching_k())  # this is k, unless `diagnose` swaps it
 
     def taught_actors(self) -> core.Stack:
         return self.actors.nets.unscaled(self.actors.scales)
@@ -392,7 +379,6 @@ diagnose = core.diagnose
 random_scores = core.random_scores
 save = core.save
 load = core.load
-use_one_core = core.use_one_core
 
 if __name__ == "__main__":
     core.run_command(HMCN.name)

@@ -3,7 +3,7 @@
 It subclasses HMCN, so read hmcn.py first. The two stages stay: a critic is trained over a family, frozen,
 and teaches a fresh actor. Each section below replaces one step, and docs/method.md gives the reasons.
 
-Shapes, besides those of hmcn.py: F features and O outcomes of a step, G discounts.
+Shapes, besides those of hmcn.py: F features and O outcomes of a step, G heads of Q.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import Tensor
 
 if TYPE_CHECKING or __package__ in (None, "", __name__):
     import hmcn
@@ -33,8 +33,12 @@ else:  # pasted into a package
     from . import hmcn_core as core
 
 setting = core.setting
+buffer = core.buffer
+Steps = core.Steps
+Search = tuple[Tensor, Tensor, Tensor]  # the candidates [..., C, A], their Q [N, B, C, G] and their features
 
-G = 3  # discounts
+G = 3  # heads of Q: one looks far ahead, one does so with caution, and one looks near
+RADII = np.vstack([0, 0.3, 0.6, 1, 2, 2])  # how far continuous candidates stray from the proposal
 TOLERANCE = 5  # tasks share a unit of reward if their scales differ by less than this factor
 
 
@@ -54,8 +58,9 @@ class Settings(hmcn.Settings):
     meta_width: int = 64
     critic_rate: float = 0.016
     adapt_rate: float = 0.03
-    adapt_steps: int = 256
-    sticky: float = 0.5
+    adapt_steps: int = 384
+    epsilon: float = 0.05
+    sticky: float = 0.05
     scaled: bool = field(default=True, init=False)  # these two are no settings here
     actor_rate: float = field(default=0.0, init=False)
 
@@ -74,7 +79,7 @@ class Settings(hmcn.Settings):
 
 
 class HMCNPlus(hmcn.HMCN):
-    """A critic that predicts each action's outcomes by a regression, and its Q under several discounts.
+    """A critic that predicts each action's outcomes by a regression, and its Q in several ways.
 
     The outcomes of a step are its change of state, its reward and its termination. The basic critic gives
     those that are usual in the family, and features to which each task's surprises are fitted. k is a
@@ -83,51 +88,52 @@ class HMCNPlus(hmcn.HMCN):
 
     name = "hmcn+"
     settings_class = Settings
-    STAGE_2 = (*hmcn.STAGE_2, "curiosity", "actor_width", "actor_depth")
+    STAGE_2 = *hmcn.STAGE_2, "curiosity", "actor_width", "actor_depth"
     settings: Settings
 
     def build(self, rng: Generator) -> None:
         settings = self.settings
         size = self.n_observations
         self.n_outcomes = self.scales.n_changes + 2
-        n_inputs = size + settings.sines + self.actions.size
+        n_seen = size + settings.sines
         n_basic = settings.basic_outputs + self.n_outcomes
         n_weights = settings.basic_outputs * self.n_outcomes
         hidden = [settings.meta_width] * settings.meta_depth
-        self.basic_critic = core.MLP([n_inputs, settings.basic_width, n_basic], rng)
+        self.basic_critic = core.MLP([n_seen + self.actions.size, settings.basic_width, n_basic], rng)
         self.summary = core.MLP([2 * n_weights, settings.task_width, settings.embedding], rng)
         self.meta_critic = core.MLP([n_basic + self.n_outcomes + settings.embedding, *hidden, G], rng)
+        if isinstance(self.actions, core.Continuous):  # it learns where to seek the best action
+            sizes = [n_seen + settings.embedding, settings.basic_width, self.actions.size]
+            self.proposer = core.MLP(sizes, rng)
 
         # Fixed random sines of the state let a small net tell nearby states apart (Rahimi and Recht 2007).
-        self.frequencies: Tensor = nn.Buffer(
-            core.floats(rng.normal(0, 2 / size**0.5, (size, settings.sines)))
-        )
-        self.phases: Tensor = nn.Buffer(core.floats(rng.uniform(0, 2 * np.pi, settings.sines)))
+        self.frequencies = buffer(rng.normal(0, 2 / size**0.5, (size, settings.sines)))
+        self.phases = buffer(rng.uniform(0, 2 * np.pi, settings.sines))
 
         # Stage 1 measures the rest.
-        self.gammas: Tensor = nn.Buffer(torch.zeros(G))
-        self.chosen: Tensor = nn.Buffer(torch.tensor(0))  # the discount that plays: in stage 1, the longest
-        self.values: Tensor = nn.Buffer(torch.ones(3, G))  # their mean and spread, and one step's noise
-        self.stretch: Tensor = nn.Buffer(
-            torch.ones(())
-        )  # the factor by which `gap` widens the actions' differences
-        self.kept_states: Tensor = nn.Buffer(torch.zeros(settings.kept_states, size))
-        self.fines: Tensor = nn.Buffer(
-            torch.zeros(self.actions.size)
-        )  # how far an action falls short in every task
-        self.even: Tensor = nn.Buffer(torch.tensor(True))  # no action brings a termination nearer
-        self.origin: Tensor = nn.Buffer(torch.zeros(()))  # a typical reward
-        self.sizes: Tensor = nn.Buffer(torch.full((2,), torch.inf))  # the `Units.sizes` of a poor task
+        self.gammas = buffer([0] * G)
+        self.chosen = buffer(0)  # the head that plays: in stage 1, the first
+        self.values = buffer([[1] * G] * 3)  # their mean and spread, and one step's noise
+        self.stretch = buffer(1)  # the factor by which `gap` widens the actions' differences
+        self.kept_states = buffer(np.zeros((settings.kept_states, size)))
+        self.fines = buffer([0] * self.actions.size)  # how far an action falls short in every task
+        self.even = buffer(1)  # 1 if no action brings a termination nearer, else 0
+        self.origin = buffer(0)  # a typical reward
+        self.sizes = buffer([np.inf] * 2)  # the `Units.sizes` of a poor task
 
     def with_sines(self, states: Tensor) -> Tensor:
-        sines = nn.functional.linear(states, self.frequencies.T, self.phases).sin()
-        return torch.cat([states, sines], -1)[:, :, None]
+        sines = (states @ self.frequencies + self.phases).sin()
+        return torch.dstack([states, sines])[:, :, None]
 
     def basic(self, states: Tensor, actions: Tensor) -> Tensor:
         """Return the features and the usual outcomes, [N, B, C, F + O]."""
         return self.basic_critic(self.with_sines(states), actions / self.scales.action_spread)
 
-    def judge(self, k: Tensor, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def outcomes(self, steps: Steps) -> Tensor:
+        """Return each step's change of state, reward and termination in standard units, [N, T, O]."""
+        return torch.dstack(self.scales.standard_steps(steps)[1:])
+
+    def judge(self, k: Tensor, states: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
         """Return Q without fines [N, B, C, G], the features [N, B, C, F] and the outcomes [N, B, C, O]."""
         basic = self.basic(states, actions)
         features, usual = basic.tensor_split([-self.n_outcomes], -1)
@@ -142,13 +148,29 @@ class HMCNPlus(hmcn.HMCN):
         reward_unit = self.scales.reward_spread.item() * self.stretch.item()
         return q.add(outcomes[..., -2:-1], alpha=reward_unit), features, outcomes
 
-    def fines_in_q(self, k: Tensor, actions: Tensor) -> Tensor:
-        """Return what `judge` leaves out, [N, B, C]. A net that learned a large fine would miss all else."""
-        return actions @ (self.fines * self.stretch) / k[..., -1:]
+    def net_of_fines(self, k: Tensor, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the whole Q, and the features. A net that learned a large fine would miss all else."""
+        q, features, _ = self.judge(k, states, actions)
+        fines = actions @ (self.fines * self.stretch) / k[..., -1:]
+        return q - fines[..., None], features
 
     def evaluate(self, k: Tensor, states: Tensor, actions: Tensor) -> Tensor:
-        q, _, _ = self.judge(k, states, actions)
-        return q[..., self.chosen] - self.fines_in_q(k, actions)
+        q, _ = self.net_of_fines(k, states, actions)
+        return q[..., int(self.chosen)]
+
+    def propose(self, k: Tensor, states: Tensor) -> Tensor:
+        """Guess the best continuous action, before its tanh, [N, B, 1, A]."""
+        return self.proposer(self.with_sines(states), k[:, :, None, : self.settings.embedding])
+
+    def search(self, k: Tensor, observations: Tensor, rng: Generator) -> Search:
+        """Judge all the actions, or a few around the proposal (amortised Q-learning, Van de Wiele 2020)."""
+        states = self.scales.standard(observations)
+        if isinstance(self.actions, core.Discrete):
+            candidates = self.actions.one_hot
+        else:
+            offsets = RADII * rng.standard_normal((len(k), 1, len(RADII), self.actions.size))
+            candidates = (self.propose(k, states).tanh() + core.floats(offsets)).clamp(-1, 1)
+        return candidates, *self.net_of_fines(k, states, candidates)
 
     def new_context(self, n: int) -> Context:
         return Context(self, n)
@@ -175,14 +197,14 @@ class Units:
         self.largest = self.logs = self.count = self.shift = torch.zeros(n, 1)
         self.unit = torch.ones(n, 1)
 
-    def deviations(self, steps: core.Steps) -> Tensor:
+    def deviations(self, steps: Steps) -> Tensor:
         """Return the rewards without fines, less the task's first if a wage changes nothing, [N, T]."""
         critic = self.critic
         rewards = steps.rewards + critic.actions.encode(steps.actions) @ critic.fines
         self.first = rewards[:, :1].where(self.first.isnan(), self.first)
         return (rewards - self.first * critic.even) * steps.valid
 
-    def update(self, steps: core.Steps) -> core.Steps:
+    def update(self, steps: Steps) -> Steps:
         """Take in the steps, and return them in the tasks' units."""
         critic = self.critic
         deviations = self.deviations(steps)
@@ -201,12 +223,6 @@ class Units:
         return steps._replace(rewards=(deviations + self.shift) / self.unit)
 
 
-def outcomes_of(steps: core.Steps, scales: core.Scales) -> Tensor:
-    """Return each step's change of state, reward and termination in standard units, [N, T, O]."""
-    _, *outcomes = scales.standard_steps(steps)
-    return torch.cat(outcomes, -1)
-
-
 class Context:
     """A Bayesian linear regression for each of N tasks (as in ALPaCA, Harrison et al. 2018).
 
@@ -217,20 +233,20 @@ class Context:
         self.critic = critic
         self.units = Units(critic, n)
         n_features = critic.settings.basic_outputs
-        self.gram = torch.eye(n_features).double().repeat(n, 1, 1)  # the identity is the prior
+        self.gram = self.covariance = torch.eye(n_features).double().repeat(n, 1, 1)  # the prior
         self.sums = torch.zeros(n, n_features, critic.n_outcomes + 2)
 
-    def read(self, steps: core.Steps) -> None:
+    def read(self, steps: Steps) -> None:
         """Add to the sums. The rewards get two columns of their own, as their units may yet change."""
         critic = self.critic
-        taken = critic.actions.encode(steps.actions)[:, :, None]
-        basic = critic.basic(critic.scales.standard(steps.states), taken)[:, :, 0]
+        basic = critic.basic(*critic.inputs(steps))[:, :, 0]
         features, usual = basic.tensor_split([-critic.n_outcomes], -1)
         features = features * steps.valid[..., None]  # [N, T, F]
-        surprises = outcomes_of(steps._replace(rewards=0 * steps.rewards), critic.scales) - usual
+        surprises = critic.outcomes(steps._replace(rewards=0 * steps.rewards)) - usual
         columns = torch.dstack([surprises, self.units.deviations(steps), steps.valid])
         precise = features.double()
         self.gram = self.gram.detach() + precise.mT @ precise
+        self.covariance = torch.linalg.cholesky(self.gram.detach()).cholesky_inverse()
         self.sums = self.sums.detach() + features.mT @ columns
 
     def embedding(self) -> Tensor:
@@ -239,8 +255,10 @@ class Context:
         rewards = (self.sums[..., -2] + units.shift * self.sums[..., -1]) / units.unit
         moments = self.sums[..., :-2].clone()  # [N, F, O], the sums of features x surprises
         moments[..., -2] += rewards / self.critic.scales.reward_spread
-        weights = torch.linalg.solve(self.gram, moments.double()).float()
-        both = torch.cat([weights, moments], -1)
+        fit = self.covariance @ moments.detach().double()
+        residual = moments - self.gram @ fit  # it is 0, but carries the gradient of solving for the fit
+        weights = (fit + self.covariance @ residual).float()
+        both = torch.dstack([weights, moments])
         power = both.square().mean(1, keepdim=True)
         directions = both / (power + 0.01).sqrt()  # these do not grow with the number of steps
         summary = self.critic.summary(directions.flatten(1))
@@ -249,120 +267,100 @@ class Context:
 
 # --------------------------------------------- Who plays ---------------------------------------------
 
-RADII = np.array([0, 0.1, 0.3, 0.6, 1, 1, 2, 2])[:, None]
-
-
-def candidates_near(actions: ndarray, space: core.Actions, rng: Generator) -> Tensor:
-    """Return the encoded actions among which to seek the best: all, or eight around `actions` [N, B, A]."""
-    if isinstance(space, core.Discrete):
-        return space.one_hot
-    offsets = RADII * rng.standard_normal((len(actions), 1, len(RADII), space.size))
-    return core.floats(actions[:, :, None] + offsets).clamp(-1, 1)
-
 
 class Explorer:
-    """The critic plays in the actors' place, and favours what it has not tried on this task.
+    """The critic plays in the actors' place, with one k, and favours what it has not tried on this task.
 
     Each action gets a bonus for the regression's uncertainty about it (LinUCB, Li et al. 2010).
     """
 
-    def __init__(self, context: Context, settings: Settings, rng: Generator) -> None:
+    def __init__(self, context: Context, curiosity: float, rng: Generator) -> None:
         self.critic = critic = context.critic
-        self.curiosity = settings.curiosity
-        self.random = core.RandomActions(len(context.gram), critic.actions, settings.sticky, rng)
-        self.last = self.random.last
-        n, n_features, _ = context.gram.shape
-        self.root = torch.eye(n_features).repeat(n, 1, 1)  # [N, F, F]; root @ root.T is the covariance
-
-    def recall(self, context: Context) -> None:
-        """Take the covariance from all the steps that the context has read, whoever played them."""
-        factor = torch.linalg.cholesky(context.gram.detach(), upper=True)
-        self.root = factor.inverse().float().contiguous()
-
-    def policy(self, k: Tensor, epsilon: float) -> core.Policy:
-        critic = self.critic
-        self.k = k
+        self.rng = rng
+        self.k = context.embedding()
+        self.covariance = context.covariance.float()  # [N, F, F]
         self.head = int(critic.chosen)
-        self.bonus = self.curiosity * float(critic.stretch * critic.values[2, self.head])
-        self.fines = critic.fines_in_q(k.detach(), torch.eye(critic.actions.size)).numpy()[:, 0]
-        self.asked = b""
+        self.bonus = curiosity * float(critic.stretch * critic.values[2, self.head])
 
         # Where a step ends the episode, trying a rival tells more about whether to switch.
         self.favourite_share = 1 - 0.5 * critic.scales.stop.item()
-        return partial(self.act, epsilon)
+        self.asked = b""
 
-    def act(self, epsilon: float, observations: ndarray, playing: ndarray) -> ndarray:
-        critic = self.critic
+    def act(self, observations: ndarray, playing: ndarray) -> ndarray:
+        discrete = isinstance(self.critic.actions, core.Discrete)
+        if observations.tobytes() != self.asked or not discrete:  # a bandit asks the same at every pull
+            self.asked = observations.tobytes()
+            self.search = self.critic.search(self.k, torch.from_numpy(observations[:, None]), self.rng)
+        candidates, q, features = self.search
         rows = np.arange(len(playing))
-        discrete = self.last.ndim == 1
-        near, replaced = self.random.mix(self.last, epsilon)  # the random action, or else the last one
-        candidates = candidates_near(near[:, None], critic.actions, self.random.rng)
-        if observations.tobytes() != self.asked:  # a bandit asks the same at every pull
-            states = critic.scales.standard(torch.from_numpy(observations[:, None]))
-            q, self.features, _ = critic.judge(self.k, states, candidates)
-            self.q = q.numpy()[:, 0, :, self.head]  # [N, C]
-            if discrete:
-                self.q -= self.fines
-                self.asked = observations.tobytes()
+        values = q.numpy()[:, 0, :, self.head]  # [N, C]
+        directions = features[:, 0].bmm(self.covariance).numpy()  # [N, C, F]
+        variances = abs(np.einsum("ncf,ncf->nc", directions, features.numpy()[:, 0]))
+        uncertainty = np.sqrt(variances)
+        uncertainty[rows, values.argmax(1)] *= self.favourite_share
+        choice = (values + self.bonus * uncertainty).argmax(1)
 
-        whitened = self.features[:, 0].bmm(self.root).numpy()  # [N, C, F]
-        uncertainty = np.sqrt(np.einsum("ncf,ncf->nc", whitened, whitened))
-        uncertainty[rows, self.q.argmax(1)] *= self.favourite_share
-        choice = (self.q + self.bonus * uncertainty).argmax(1)
-        choice = np.where(replaced, near if discrete else 0, choice)
-        self.shrink_covariance(whitened[rows, choice] * playing[:, None])
-        self.last = choice if discrete else candidates.numpy()[rows, 0, choice].astype(float)
-        return self.last
-
-    def shrink_covariance(self, whitened: ndarray) -> None:
-        """Take in one step's features [N, F]. This is Potter's square-root update."""
-        variance = 1 + (whitened * whitened).sum(1, keepdims=True)
-        gain = whitened / (variance + np.sqrt(variance))
-        direction = self.root.numpy() @ whitened[:, :, None]  # [N, F, 1]
-        self.root.addcmul_(torch.from_numpy(direction), torch.from_numpy(gain[:, None]), value=-1)
+        # The covariance shrinks with each step (Sherman and Morrison), though k waits for the rewards.
+        gain = playing / np.sqrt(1 + variances[rows, choice])
+        shrink = torch.from_numpy(directions[rows, choice] * gain[:, None])
+        self.covariance.addcmul_(shrink[:, None], shrink[..., None], value=-1)
+        return choice if discrete else candidates.numpy()[rows, 0, choice].astype(float)
 
 
 # --------------------------------------- The loss and its target ---------------------------------------
 
 
-def critic_loss(critic: HMCNPlus, k: Tensor, steps: core.Steps, rng: Generator) -> Tensor:
-    """Return Eq. 8 for each discount, plus the error of the change of state and the reward that k expects."""
-    taken = critic.actions.encode(steps.actions)[:, :, None]
-    q, _, outcomes = critic.judge(k, critic.scales.standard(steps.states), taken)
+def critic_loss(critic: HMCNPlus, k: Tensor, steps: Steps, searches: list, rng: Generator) -> Tensor:
+    """Return Eq. 8 for each head, plus the errors of the expected outcomes and of the proposal.
+
+    `searches` are the explorer's, one for each step. They give the states' values at no further cost.
+    """
+    candidates, choices, _ = zip(*searches)
+    judged = torch.cat(choices, 1)  # [N, T, C, G]
+    states, taken = critic.inputs(steps)
+    q, _, outcomes = critic.judge(k, states, taken)
     q = q[:, :, 0]  # [N, T, G]
-    target = steps.rewards[..., None] if steps.terminated.all() else targets(critic, k, q, steps, rng)
-    td_loss = (q - target).square().mean() / critic.values[1].square().mean()  # the longest lookahead leads
+    target = targets(critic, k, q, judged, steps, rng)
+    loss = (q - target).square().mean() / critic.values[1].square().mean()  # the far heads lead
 
     # Terminations are mostly rare and hard to foresee, so their error would be noise.
-    squares = (outcomes[:, :, 0] - outcomes_of(steps, critic.scales)).square().mean((0, 1))
-    return td_loss + squares[:-2].mean() + squares[-2]
+    squares = (outcomes[:, :, 0] - critic.outcomes(steps)).square().mean((0, 1))
+    loss = loss + squares[:-2].mean() + squares[-2]
+    if isinstance(critic.actions, core.Discrete):
+        return loss
+    favourites = torch.cat(candidates, 1).take_along_dim(judged[..., :1].argmax(2, True), 2)
+    return loss + imitation(critic.propose(k, states), favourites).mean()
+
+
+def imitation(outputs: Tensor, actions: Tensor) -> Tensor:
+    """Return a loss whose gradient is tanh(outputs) - actions, and so never fades."""
+    return torch.logaddexp(outputs, -outputs) - actions.clamp(-0.99, 0.99) * outputs
 
 
 @torch.no_grad()
-def targets(critic: HMCNPlus, k: Tensor, q: Tensor, steps: core.Steps, rng: Generator) -> Tensor:
-    """Return Q-learning's targets [N, T, G], with two changes.
+def targets(critic: HMCNPlus, k: Tensor, q: Tensor, judged: Tensor, steps: Steps, rng: Generator) -> Tensor:
+    """Return Q-learning's targets [N, T, G], with three changes.
 
     `gap` adds a share of the action's advantage (Bellemare et al. 2016), which keeps the actions' order.
     `trace` adds the errors of later steps (Harutyunyan et al. 2016), which are 0 once Q is right.
+    The cautious head expects a slip at each step. Where all safe actions tie, it keeps away from the brink.
     """
+    if steps.terminated.all():
+        return steps.rewards[..., None]
 
-    def value(observations: Tensor, near: Tensor) -> Tensor:
-        candidates = candidates_near(near.numpy(), critic.actions, rng)
-        q, _, _ = critic.judge(k, critic.scales.standard(observations), candidates)
-        return (q - critic.fines_in_q(k, candidates)[..., None]).amax(2)
-
-    next_values = value(steps.next_states, steps.actions.roll(-1, 1))
-
-    # A state's value is known from the step before, except where a segment or an episode starts.
-    values = next_values.roll(1, 1)
-    starts = steps.ended.roll(1, 1)
-    starts[:, 0] = True
-    times = starts.argsort(descending=True, stable=True)[:, : starts.sum(1).max()]
-    at = torch.arange(len(times))[:, None], times
-    values[at] = value(steps.states[at], steps.actions[at])
+    # The next state was judged at the next step, except where a segment or an episode is cut off.
+    following = judged.roll(-1, 1)
+    cut = steps.ended & ~steps.terminated
+    cut[:, -1] = True
+    times = cut.argsort(descending=True)[:, : cut.sum(1).max()]
+    at = torch.arange(len(k))[:, None], times
+    _, following[at], _ = critic.search(k, steps.next_states[at], rng)
+    next_values = following.amax(2)
+    slip = (next_values - following.mean(2)) / critic.stretch
+    next_values[..., 1] -= slip.minimum(critic.values[2])[..., 1]  # a fine is no more than a slip
 
     errors = steps.rewards[..., None] + critic.gammas * next_values * ~steps.terminated[..., None] - q
-    errors += (1 - 1 / critic.stretch) * (q - values)
+    errors += (1 - 1 / critic.stretch) * (q - judged.amax(2))
     fading = critic.settings.trace * critic.gammas * ~steps.ended[..., None]
     return q + core.discounted(errors, fading)
 
@@ -414,17 +412,18 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class Stage1(hmcn.Stage1):
-    """Table 1 without actors. A survey comes before it, and the choice of a discount after it."""
+    """Table 1 without actors. A survey comes before it, and the choice of a head after it."""
 
     critic: HMCNPlus
     settings: Settings
     context: Context  # type: ignore[assignment]
+    updates = 0
 
     def run(self, family: core.Tasks, progress: core.Progress) -> None:
         self.survey(family)
         super().run(family, progress)
         if self.critic.horizon > 1:
-            self.choose_discount()
+            self.choose_head()
 
     def survey(self, family: core.Tasks) -> None:
         """Play at random for an episode or more, to measure how the family pays and how far to look ahead."""
@@ -441,7 +440,7 @@ class Stage1(hmcn.Stage1):
         timed_out = (steps.ended & ~steps.terminated).float().mean().item()
         longest = 1 / max(timed_out, 1 - self.settings.gamma)
         shortest = np.clip(min(longest, critic.horizon) / 2, 1, 10)
-        critic.gammas = core.floats(1 - 1 / np.geomspace(longest, shortest, G))
+        critic.gammas = core.floats(1 - 1 / np.array([longest, longest, shortest]))
 
         if isinstance(critic.actions, core.Discrete):
             best = torch.full((n, critic.actions.size), -torch.inf)  # each action's best reward in each task
@@ -460,7 +459,7 @@ class Stage1(hmcn.Stage1):
         critic.sizes = sizes.nanquantile(0.05, 0).nan_to_num(torch.inf)
         critic.origin = units.first.median()
 
-    def measure_scales(self, steps: core.Steps) -> None:
+    def measure_scales(self, steps: Steps) -> None:
         critic = self.critic
         critic.scales.update(steps, self.settings.gamma)
         critic.values = core.floats(np.vstack(critic.scales.guess_values(critic.gammas.numpy())))
@@ -469,28 +468,44 @@ class Stage1(hmcn.Stage1):
     def start_round(self) -> None:
         n = self.settings.actors
         self.context = Context(self.critic, n)
-        self.explorer = Explorer(self.context, self.settings, self.rng)
-        self.latest: core.Steps | None = None
+        self.latest: Steps | None = None
+        self.sticky = self.settings.sticky ** self.rng.exponential(size=n)  # so runs of any length occur
+        self.random = self.critic.actions.random(n, self.rng)
+        self.straying = np.ones(n, bool)
 
     def policy(self, epsilon: float) -> core.Policy:
-        if self.latest is not None:  # they are read only now, so that their features carry a gradient
+        if self.latest:  # they are read only now, so that their features carry a gradient
             self.context.read(self.latest)
-        return self.explorer.policy(self.context.embedding(), epsilon)
+        self.explorer = Explorer(self.context, self.settings.curiosity, self.rng)
+        self.searches: list[Search] = []
+        return partial(self.act, epsilon)
 
-    def learn(self, steps: core.Steps) -> Tensor:
+    def act(self, epsilon: float, observations: ndarray, playing: ndarray) -> ndarray:
+        """Play epsilon-greedily, where the choice to stray lasts as long as the action (Dabney 2021)."""
+        actions = self.explorer.act(observations, playing)
+        self.searches.append(self.explorer.search)
+        (redrawn,) = np.nonzero(self.rng.random(len(actions)) >= self.sticky)
+        self.random[redrawn] = self.critic.actions.random(len(redrawn), self.rng)
+        self.straying[redrawn] = self.rng.random(len(redrawn)) < epsilon
+        actions[self.straying] = self.random[self.straying]
+        return actions
+
+    def learn(self, steps: Steps) -> Tensor:
         critic = self.critic
         self.latest = steps
         if critic.even and not ends_together(steps):
             self.measure_pay(even=False)
         steps = self.context.units.update(steps)
+        loss = critic_loss(critic, self.explorer.k, steps, self.searches, self.rng)
         self.measure_scales(steps)
 
-        # Replace a few of the kept states, or at first all of them.
+        # Replace some of the kept states, at first all. So they span a run of any length.
         kept = critic.kept_states
-        count = math.ceil(len(kept) / 128) if kept.any() else len(kept)
+        self.updates += 1
+        count = math.ceil(3 * len(kept) / (self.updates + 2))
         states = steps.states.flatten(0, 1)
         kept[self.rng.permutation(len(kept))[:count]] = states[self.rng.integers(len(states), size=count)]
-        return critic_loss(critic, self.explorer.k, steps, self.rng)
+        return loss
 
     def optimiser(self) -> core.Optimiser:
         return Adam(self.critic.parameters(), self.settings.momentum, orthogonal=True)
@@ -500,23 +515,22 @@ class Stage1(hmcn.Stage1):
         shortness = min(Settings.updates / self.settings.updates, 6.25)
         return super().rate(update) * shortness**0.5
 
-    def choose_discount(self) -> None:
-        """Let each discount play the last round's tasks greedily, with the same luck, and keep the best."""
-        k = self.explorer.k.detach()
-        greedy = self.settings.but(curiosity=0)
-        scores = []
-        for head in range(G):
+    def choose_head(self) -> None:
+        """Let each head play the last round's tasks greedily, with the same luck, and keep the best."""
+        tasks = self.episodes.tasks
+        scores = {}
+        for head in 1, 0, 2:  # the cautious one wins a tie
             self.critic.chosen.fill_(head)
-            explorer = Explorer(self.context, greedy, self.rng)
-            with core.closing(self.episodes.tasks):
-                episodes = core.Episodes(self.episodes.tasks, self.episodes.task, greedy.rng("scoring"))
-                episodes.finish(explorer.policy(k, 0))
+            rng = self.settings.rng("scoring")
+            with core.closing(tasks):
+                episodes = core.Episodes(tasks, self.episodes.task, rng)
+                episodes.finish(Explorer(self.context, 0, rng).act)
             self.critic.train_steps += int(episodes.clock.sum())
-            scores.append(np.mean(episodes.returns / k[:, 0, -1].numpy()))
-        self.critic.chosen.fill_(scores.index(max(scores)))
+            scores[head] = np.mean(episodes.returns[:, None] / self.context.units.unit.numpy())
+        self.critic.chosen.fill_(max(scores, key=scores.__getitem__))
 
 
-def ends_together(steps: core.Steps) -> bool:
+def ends_together(steps: Steps) -> bool:
     """Say whether episodes terminate only at set times, and so in all tasks at once."""
     return steps.terminated.any(0).equal(steps.terminated.all(0))
 
@@ -527,42 +541,41 @@ def ends_together(steps: core.Steps) -> bool:
 class Stage2(core.Stage2):
     """Table 2, where the critic plays the trials. The actors imitate it when they are asked for."""
 
+    learner: HMCNPlus
     counts_trials = False
+    taught = 0  # trials
 
-    def __init__(self, critic: HMCNPlus, n: int, settings: hmcn.Settings, rng: Generator) -> None:
-        super().__init__(critic, n, settings, rng)
-        self.critic = critic
-        self.actors, _ = hmcn.fresh_actors(critic, n, settings, rng)
+    def start(self, n: int) -> None:
+        critic = self.learner
+        self.actors = core.Stack.fresh(critic.actor_sizes(self.settings), n, critic.actions, self.rng)
         self.adam = Adam([self.actors.weights], self.settings.momentum)
         self.context = critic.new_context(n)
-        self.explorer = Explorer(self.context, self.settings, rng)
-        self.k = self.context.embedding()
-        self.policy = self.explorer.policy(self.k, 0)
-        self.taught = 0  # trials
+        self.renew()
+
+    def renew(self) -> None:
+        self.explorer = Explorer(self.context, self.settings.curiosity, self.rng)
+        self.k = self.explorer.k
 
     def act(self, observations: ndarray, playing: ndarray) -> ndarray:
-        return self.policy(observations, playing)
+        return self.explorer.act(observations, playing)
 
     def best_actions(self, observations: ndarray) -> ndarray:
-        return self.critic.greedy_actions(self.k, observations, self.rng)
+        return self.learner.greedy_actions(self.k, self.rng, observations)
 
-    def learn(self, steps: core.Steps) -> None:
+    def learn(self, steps: Steps) -> None:
         super().learn(steps)
         self.context.units.update(steps)
         self.context.read(steps)
-        if self.live:
-            self.explorer.recall(self.context)
-        self.k = self.context.embedding()
-        self.policy = self.explorer.policy(self.k, 0)
+        self.renew()
 
     def taught_actors(self) -> core.Stack:
         if self.taught < self.trials:
             self.taught = self.trials
             self.teach()
-        actors = self.actors.unscaled(self.critic.scales)
+        actors = self.actors.unscaled(self.learner.scales)
         if self.taught and isinstance(actors.actions, core.Discrete):
             for part in actors.layers()[-1]:  # it learned soft targets, and should play its favourite
-                part *= 30
+                part *= 100
         return actors
 
     def teach(self) -> None:
@@ -574,44 +587,45 @@ class Stage2(core.Stage2):
         total = self.settings.adapt_steps
         if size == 1:
             total = min(total, 16 + total // 8)
+        rate = self.settings.adapt_rate / (1 + self.adam.count / total) ** 0.5  # later lessons refine
         for step in range(total):
             batch = self.rng.integers(size, size=min(size, 64))
             outputs = self.actors(states[:, batch])
             if isinstance(space, core.Discrete):
                 losses = -targets[:, batch] * space.log_policy(outputs)
-            else:  # its gradient is tanh(outputs) - target
-                losses = torch.logaddexp(outputs, -outputs) - targets[:, batch] * outputs
-            rate = self.settings.adapt_rate * min(1, 2 * (1 - step / total))
-            self.adam.descend(losses.sum() / len(batch), rate)
+            else:
+                losses = imitation(outputs, targets[:, batch])
+            self.adam.descend(losses.sum() / len(batch), rate * min(1, 2 - 2 * step / total))
 
     def lesson(self) -> Tensor:
         """Return standard states [N, B, S]: the task's own, and kept ones, since few trials visit few."""
-        size = np.clip(3 * self.settings.adapt_steps // 4, 16, 1024)
+        size = np.clip(3 * self.settings.adapt_steps // 4, 96, 1024)
         states = self.seen.sample(size, self.rng)
-        kept = self.critic.kept_states
+        kept = self.learner.kept_states
         if (kept != states[0, 0]).any():
             others = kept[self.rng.integers(len(kept), size=(len(states), 3 * size))]
             states = torch.cat([states.expand(-1, size, -1), others], 1)
-        return self.critic.scales.standard(states)
+        return self.learner.scales.standard(states)
 
     @torch.no_grad()
     def choices(self, states: Tensor) -> Tensor:
         """Return the critic's best continuous actions, or a softmax of its Q, [N, B, A]."""
-        q_function = partial(self.critic.evaluate, self.teaching_k())
+        k = self.teaching_k()
+        q_function = partial(self.learner.evaluate, k)
         space = self.actors.actions
         parts = states.split(32, 1)
         if isinstance(space, core.Continuous):
-            best = [
-                space.climb(partial(q_function, x), self.actors(x).tanh(), len(parts) > 1, self.rng)
-                for x in parts
-            ]
-            return torch.cat(best, 1).clamp(-0.99, 0.99)
+            best = []
+            for part in parts:
+                proposal = self.learner.propose(k, part)[:, :, 0].tanh()
+                best.append(space.climb(partial(q_function, part), proposal, len(parts) > 1, self.rng))
+            return torch.cat(best, 1)
 
-        # The temperature is the best action's usual lead, so no unit or fine changes the target.
+        # The temperature is twice the best action's usual lead, so no unit or fine changes the target.
         q = torch.cat([q_function(part, space.one_hot) for part in parts], 1)
         best, second = q.topk(2).values.split(1, -1)
-        lead = (best - second).mean(1, keepdim=True)
-        return ((q - best) / (lead + 1e-30)).softmax(-1)
+        lead = (best - second).quantile(0.5, 1, keepdim=True)
+        return ((q - best) / (2 * lead + 1e-30)).softmax(-1)
 
 
 # -------------------------------------------- The library --------------------------------------------
@@ -624,7 +638,6 @@ diagnose = core.diagnose
 random_scores = core.random_scores
 save = core.save
 load = core.load
-use_one_core = core.use_one_core
 __version__ = hmcn.__version__
 
 if __name__ == "__main__":

@@ -41,14 +41,11 @@ def welch_ttest(a: ArrayLike, b: ArrayLike, alternative: str = "two-sided") -> T
         t = math.copysign(math.inf, difference)
     else:
         t = difference / error
-        weight_a = (error_a / error) ** 4
-        weight_b = (error_b / error) ** 4
-        df = 1 / (weight_a / df_a + weight_b / df_b)  # Welch-Satterthwaite
-    if alternative == "greater":
-        return TTest(t, df, t_tail(t, df))
-    if alternative == "less":
-        return TTest(t, df, t_tail(-t, df))
-    return TTest(t, df, 2 * t_tail(abs(t), df))
+        share = (error_a / error) ** 2  # of the variance
+        df = 1 / (share**2 / df_a + (1 - share) ** 2 / df_b)  # Welch-Satterthwaite
+    if alternative == "two-sided":
+        return TTest(t, df, 2 * t_tail(abs(t), df))
+    return TTest(t, df, t_tail(t if alternative == "greater" else -t, df))
 
 
 def t_interval(sample: ArrayLike, confidence: float = 0.95) -> tuple[float, float]:
@@ -61,8 +58,7 @@ def t_interval(sample: ArrayLike, confidence: float = 0.95) -> tuple[float, floa
     high = math.pi / 2
     for _ in range(60):
         middle = (low + high) / 2
-        outside = 2 * t_tail(math.tan(middle), df)
-        if outside > 1 - confidence:
+        if 2 * t_tail(math.tan(middle), df) > 1 - confidence:
             low = middle
         else:
             high = middle
@@ -91,34 +87,19 @@ def summarise(sample: ArrayLike) -> tuple[float, float, int]:
     n = len(x)
     offsets = x - x[0]  # exactly 0 in a constant sample, whose mean may not round to its value
     mean = float(x[0] + offsets.mean())
-    deviations = offsets - offsets.mean()
-    error = math.hypot(*deviations) / math.sqrt(n * (n - 1))
+    error = math.hypot(*offsets - offsets.mean()) / math.sqrt(n * (n - 1))
     return mean, error, n - 1
 
 
 def t_tail(t: float, df: float) -> float:
     """P(T > t) for Student's t. Small tails are computed directly, never as 1 minus something."""
-    radius = math.hypot(t, math.sqrt(df))
-    x = df / radius / radius  # df / (df + t^2), without overflow
-    rest = (t / radius) ** 2
-    tail = incomplete_beta(df / 2, 0.5, x, rest) / 2
+
+    def area_from(start: float) -> float:
+        """With t = sqrt(df) sinh(w), the density goes as cosh(w)^-df. Sum it on a logarithmic grid."""
+        offsets = np.geomspace(1e-20, 50, 500)
+        w = start + offsets
+        log_cosh = np.logaddexp(w, -w) - math.log(2)
+        return float(np.exp(-df * log_cosh) @ offsets)
+
+    tail = area_from(math.asinh(abs(t) / df**0.5)) / area_from(0) / 2
     return tail if t >= 0 else 1 - tail
-
-
-def incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
-    """The regularised I_x(a, b), by its continued fraction. `rest` is 1 - x, free of rounding."""
-    if x == 0:
-        return 0.0
-    if x * (b + 1) > rest * (a + 1):  # the fraction converges fast only on the other side
-        return 1 - incomplete_beta(b, a, rest, x)
-    fraction = 1.0
-    for m in range(150, 0, -1):  # 1 + d1 / (1 + d2 / (1 + ...)), from the inside out
-        n = a + 2 * m
-        even = m * (b - m) * x
-        even /= (n - 1) * n
-        odd = -(a + m - 1) * (a + b + m - 1) * x
-        odd /= (n - 2) * (n - 1)
-        fraction = 1 + odd / (1 + even / fraction)
-    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    log_powers = a * math.log(x) + b * math.log(rest)
-    return math.exp(log_powers - log_beta) / (a * fraction)

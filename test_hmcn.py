@@ -97,7 +97,8 @@ def test_a_batch_gives_what_its_rows_give_alone(name, family):
     run = hmcn.adapt(learner, family.sample(3))
     states = noise(3, 2, family.n_observations)
     actions = noise(4, learner.actions.size)
-    outputs = learner.actions.last_layer()(run.actors(states))
+    outputs = run.actors(states)
+    outputs = outputs.softmax(-1) if isinstance(learner.actions, hmcn.core.Discrete) else outputs.tanh()
     for i, j in np.ndindex(3, 2):
         torch.testing.assert_close(run.actors.module(i)(states[i, j]), outputs[i, j])
     if name not in ("ac", "maml"):

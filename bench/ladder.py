@@ -26,7 +26,7 @@ STEPS = {  # the settings that take the default's value
 
 
 def main(seeds: int = 2, workers: int = jobs.usable_cores()) -> None:
-    plan: jobs.Plan = {}
+    plan: dict[str, jobs.Entries] = {}
     for name, (task, _) in TASKS.items():
         job = jobs.Job("hmcn", task, {"preset": "paper"})
         default = jobs.Job("hmcn", task, {}).check()
@@ -36,11 +36,11 @@ def main(seeds: int = 2, workers: int = jobs.usable_cores()) -> None:
             plan[name][step] = job
     store = ROOT / "report/runs"
     store.mkdir(parents=True, exist_ok=True)
-    found = jobs.run_plan(plan, seeds, workers, store)
+    found = jobs.run_plan(plan.values(), seeds, workers, store)
 
     scores: dict[str, dict] = {step: {} for step in STEPS}
     rows = [[step] for step in STEPS]
-    for name, result in found.items():
+    for name, result in zip(plan, found):
         column = result["trials"].index(TASKS[name][1])
         for row, (step, entry) in zip(rows, result["results"].items()):
             scores[step][name] = [curve[column] for curve in entry["scores"]]

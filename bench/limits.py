@@ -130,7 +130,7 @@ def one_controller_for_all_poles() -> float:
 def main() -> None:
     rows = []
     for arms in 2, 4, 6:
-        budgets = [pulls for n, pulls in report.TABLE_3 if n == arms]
+        budgets = list(map(int, report.PUBLISHED[f"bandit-{arms}"]["pulls"]))
         for pulls, best in zip(budgets, bandit_optima(arms, budgets)):
             rows.append([arms, pulls, f"{even_pulls(arms, pulls):.4f}", f"{best:.4f}"])
     print(tables.table(["arms", "pulls", "even", "optimum"], rows))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 sys.path.insert(0, str(ROOT := Path(__file__).resolve().parents[1]))
 
@@ -168,7 +169,7 @@ def agents() -> None:
 
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"  # numpy's too, in child processes
-    hmcn.use_one_core()
+    torch.set_num_threads(1)
     sections = {section.__name__: section for section in (sizes, peers, library, agents)}
     for name in sorted(sys.argv[1:] or sections, key=list(sections).index):  # memory is measured first
         sections[name]()

@@ -23,7 +23,7 @@ import hmcn
 from hmcn.commands import jobs, results, tables
 from hmcn.commands.tasks import Task
 from hmcn.commands.terminal import as_command
-from hmcn_core.scoring import greedy_scores
+from hmcn_core.scoring import greedy_scores, judge
 
 
 class Family(NamedTuple):
@@ -76,10 +76,18 @@ EXACT = {
     "rare-rich-arms": Family(task("exact", "RareRichArms")),
     "hill": Family(task("exact", "Hill"), (3,), known=1),
     "two-peaks": Family(task("exact", "TwoPeaks"), known=1),
-    "orchard": Family(task("untried", "Orchard"), (10,), 12, 24),
-    "currencies": Family(task("untried", "Currencies", "plain_currency")),
-    "walls": Family(task("untried", "Walls")),
-    "recipe": Family(task("untried", "Recipe"), (10,), 0.36, 1),
+    "orchard": Family(task("exact", "Orchard"), (10,), 12, 24),
+    "currencies": Family(task("exact", "Currencies", "plain_currency")),
+    "walls": Family(task("exact", "Walls")),
+    "recipe": Family(task("exact", "Recipe"), (10,), 0.36, 1),
+    "ledge": Family(task("untried", "Ledge"), known=100),
+    "mine": Family(task("untried", "Mine"), (10,), 6, 18.8),
+    "thermostat": Family(task("untried", "Thermostat", "plain_thermostat"), (10,), -40, -2),
+    "mirror": Family(task("untried", "Mirror"), (10,), 2.3, 5),
+}
+LONG = {
+    "cheetah-directions": Family(task("brought", "cheetah_directions"), (2,), 0),
+    "cheetah-speeds": Family(task("brought", "cheetah_speeds"), (2,)),
 }
 COLUMNS: dict[str, tuple[str, dict]] = {
     "AC": ("ac", {}),
@@ -89,24 +97,31 @@ COLUMNS: dict[str, tuple[str, dict]] = {
     "HMCN+": ("hmcn+", {}),
     "HMCN+, 3 x updates": ("hmcn+", {}),
 }
+KEPT = "seeds", "scores", "random", "best", "critic", "verdict", "solved"
 
 
 class Job(jobs.Job):
-    """A job that also scores the critic, played greedily, and counts the tasks that are solved."""
+    """A job that also counts the tasks that are solved, and diagnoses HMCN+ as `hmcn.diagnose` does."""
 
     def run(self) -> results.Record:
-        learner = self.train()
-        tasks, run, random = self.test(learner)
-        record = results.record(learner, tasks, run, random) | {"critic": None, "solved": None}
-        if self.algorithm == "hmcn+" and learner.settings.critic_rate:
-            record["critic"] = greedy_scores(learner, tasks, run.embeddings, learner.settings).mean()
+        try:
+            learner = self.train()
+            tasks, run, random = self.test(learner)
+        except FloatingPointError as error:
+            return {"diverged": str(error)}
+        record = results.record(learner, tasks, run, random) | dict.fromkeys(["critic", "verdict", "solved"])
+        if self.algorithm == "hmcn+" and "updates" not in self.overrides:
+            greedy = greedy_scores(learner, tasks, run.embeddings, learner.settings)
+            shuffled = hmcn.adapt(learner, tasks, shuffled=True).task_scores[-1]
+            _, record["verdict"] = judge(run.task_scores[-1], greedy, shuffled, random)
+            record["critic"] = greedy.mean()
         if (best := results.best_scores(tasks)) is not None:
             record["solved"] = np.mean(best - run.task_scores[-1] < 0.01 * (best - random))
         return record
 
 
 def measure(name: str, column: str) -> Job:
-    family = (FAMILIES | EXACT)[name]
+    family = (FAMILIES | EXACT | LONG)[name]
     algorithm, overrides = COLUMNS[column]
     job = Job(algorithm, family.task, overrides | {"trials": family.trials[-1]})
     if column == "HMCN+, 3 x updates":
@@ -127,7 +142,7 @@ def table(stored: dict[str, dict], families: dict[str, Family]) -> str:
     for name, family in families.items():
         entries = [entry for entry in stored[name].values() if entry != "diverged"]
         ours = stored[name].get("HMCN+") or entries[0]
-        digits = tables.digits_for([*ours["random"], *np.ravel(ours["scores"])])
+        digits = tables.digits_of({"results": {"": ours}, "random": ours["random"]})
         for trials in family.trials:
             row = [name, trials, f"{np.mean(ours['random']):.{digits}f}", family.blind]
             for entry in map(stored[name].get, columns):
@@ -141,7 +156,7 @@ def table(stored: dict[str, dict], families: dict[str, Family]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     names = [*FAMILIES, *EXACT]
-    parser.add_argument("--families", nargs="+", choices=names, default=names, metavar="NAME")
+    parser.add_argument("--families", nargs="+", choices=[*names, *LONG], default=names, metavar="NAME")
     parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=["HMCN+"])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--workers", type=int, default=jobs.usable_cores())
@@ -155,19 +170,14 @@ def main() -> None:
         runs = ROOT / "report/runs"  # so that it goes on after a stop
         for folder in runs, file.parent:
             folder.mkdir(parents=True, exist_ok=True)
-        plan: jobs.Plan = {
-            name: {column: measure(name, column) for column in args.columns} for name in args.families
-        }
-        for name, result in jobs.run_plan(plan, args.seeds, args.workers, runs).items():
+        plan: list = [{column: measure(name, column) for column in args.columns} for name in args.families]
+        for name, result in zip(args.families, jobs.run_plan(plan, args.seeds, args.workers, runs)):
             stored.setdefault(name, {}).update(dict.fromkeys(result["diverged"], "diverged"))
             for column, entry in result["results"].items():
-                kept = {key: entry[key] for key in ("seeds", "scores", "random", "best", "critic", "solved")}
-                stored[name][column] = kept | {
-                    "trials": result["trials"],
-                    "version": hmcn.__version__,
-                }
+                kept = {key: entry[key] for key in KEPT}
+                stored[name][column] = kept | {"trials": result["trials"], "version": hmcn.__version__}
         results.write(file, stored)
-    print(table(stored, FAMILIES), table(stored, EXACT), sep="\n\n")
+    print(table(stored, FAMILIES | LONG), table(stored, EXACT), sep="\n\n")
 
 
 if __name__ == "__main__":

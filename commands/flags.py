@@ -1,18 +1,16 @@
 """The flags that the commands share. Those of the settings come from the fields of `Settings`."""
 
-import argparse
+import re
 import shlex
 import sys
-from argparse import ArgumentParser, Namespace
-from functools import partial
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from hmcn_core import Settings, checkpoints, require
 
 from . import plots, results
-from .jobs import Job, Overrides
-from .results import Result
+from .jobs import Job
 from .tasks import CHOICES, Task
 
 COMMON_SETTINGS = "trials", "test_tasks", "updates", "seed"  # --help shows these with the first flags
@@ -30,8 +28,8 @@ class Parser(ArgumentParser):
     def take_flags(self) -> Namespace:
         """Parse the flags and remove them, since a user's file may parse `sys.argv` for its own."""
         args, unknown = self.parse_known_args(namespace=Namespace(line=shlex.join(sys.argv[1:])))
-        names = [flag.partition("=")[0].removeprefix("--").removeprefix("no-") for flag in unknown]
-        Settings.refuse_others(name.replace("-", "_") for name in names)
+        names = re.findall(r"__(?:no_)?(\w+)", " ".join(unknown).replace("-", "_"))
+        Settings.refuse_others(names)
         require(not unknown, f"unrecognized arguments: {shlex.join(unknown)}")
         del sys.argv[1:]
         return args
@@ -42,18 +40,9 @@ def add_task(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s --task TASK [options]"
     add = parser.add_argument
     add("--task", required=True, help=f"the family of tasks: {CHOICES}")
-    add("--test-task", type=not_a_number, metavar="TASK", help="another family to test on (default: --task)")
+    add("--test-task", metavar="TASK", help="another family to test on (default: --task)")
     add("--arms", type=int, metavar="K", help="arms of the bandit (default: 4)")
     add("--test-height", type=float, metavar="H", help="height of mountain car's test goal (default: 0.5)")
-
-
-def not_a_number(text: str) -> str:
-    """Catch `--test-task 100`, which is one letter short of `--test-tasks 100`."""
-    try:
-        float(text)
-    except ValueError:
-        return text
-    raise argparse.ArgumentTypeError(f"it takes a family; for a number of tasks, use --test-tasks {text}")
 
 
 def add_settings(parser: ArgumentParser, *classes: type[Settings]) -> None:
@@ -67,16 +56,16 @@ def add_settings(parser: ArgumentParser, *classes: type[Settings]) -> None:
     for name, owner in owners.items():
         usual = getattr(owner, name)
         about = owner.about()[name]
-        values = f"default: {usual}"
-        if "paper" in about and owner.has_preset:
-            values += f"; paper: {about['paper']}"
-        add = partial(
-            (parser if name in COMMON_SETTINGS else rest).add_argument, "--" + name.replace("_", "-")
+        paper = f"; paper: {about['paper']}" if "paper" in about and owner.has_preset else ""
+        kind: dict = (
+            {"action": BooleanOptionalAction}
+            if isinstance(usual, bool)
+            else {"type": type(usual), "metavar": "N"}
         )
-        if isinstance(usual, bool):
-            add(action=argparse.BooleanOptionalAction, help=f"{about['help']} ({values})")
-        else:
-            add(type=type(usual), metavar="N", help=f"{about['help']} ({values})")
+        group = parser if name in COMMON_SETTINGS else rest
+        group.add_argument(
+            "--" + name.replace("_", "-"), help=f"{about['help']} (default: {usual}{paper})", **kind
+        )
 
 
 def add_outputs(parser: ArgumentParser) -> None:
@@ -91,7 +80,7 @@ def job_of(args: Namespace) -> Job:
     return Job(args.algo, task, settings_of(args))
 
 
-def settings_of(args: Namespace) -> Overrides:
+def settings_of(args: Namespace) -> dict:
     """Return the preset and the settings that the user typed."""
     return {name: value for name in args.setting_names if (value := vars(args)[name]) is not None}
 
@@ -116,7 +105,7 @@ def check_outputs(args: Namespace, inputs: list) -> None:
             plots.check(name, flag)
 
 
-def write_outputs(args: Namespace, result: Result) -> None:
+def write_outputs(args: Namespace, result: dict) -> None:
     """Write the files. This comes before any printing, so that a closed pipe costs no result."""
     if args.json:
         results.write(args.json, result)

@@ -6,22 +6,16 @@ import site
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
+from importlib.util import spec_from_loader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 from unittest.mock import patch
 
-import hmcn
+from hmcn_core import require
 
-HOME = Path(hmcn.__file__.removesuffix("__init__.py")).parent  # holds our top-level modules
-
-
-def is_library(name: str) -> bool:
-    """Say whether a top-level name is Python's, ours, or that of an installed package."""
-    ours = [path.stem for path in HOME.glob("hmcn*")]
-    installed = PathFinder.find_spec(name, [*site.getsitepackages(), site.getusersitepackages()])
-    return bool(installed) or name in {"__main__", *ours, *sys.stdlib_module_names}
+LIBRARIES = {"__main__", "hmcn", "hmcn_core", "hmcn_plus", *sys.stdlib_module_names}
+ALIASES = "task_file_0", "task_file_1"  # for a file whose own name a library or the other file has
+INSTALLED = [*site.getsitepackages(), site.getusersitepackages()]
 
 
 def root_of(path: Path) -> Path:
@@ -34,15 +28,17 @@ def root_of(path: Path) -> Path:
 class Siblings:
     """Finds the modules beside users' files. Unlike `sys.path`, it notices one that is there twice."""
 
-    files: tuple[Path, ...] = ()
+    files: dict[str, Path] = {}  # by their aliases
     served: set[str] = set()  # the top-level names that they have taken
-    displaced: dict[str, ModuleType] = {}  # what those names meant before
+    displaced: dict = {}  # what those names meant before
     loading = False  # only a file that is being loaded may prefer its sibling to a library
 
-    def specs(self, name: str) -> dict[str, ModuleSpec]:
+    def specs(self, name: str) -> dict:
         """Return, by their places, the users' modules that a top-level name could mean."""
+        if name in self.files:
+            return {name: spec_from_loader(name, SourceFileLoader(name, str(self.files[name])))}
         found = {}
-        for file in self.files:
+        for file in self.files.values():
             spec = PathFinder.find_spec(name, [str(root_of(file)), str(file.parent)])
             if spec and (self.loading and spec.origin or not is_library(name)):
                 found[str(spec.origin or spec.submodule_search_locations)] = spec
@@ -50,19 +46,21 @@ class Siblings:
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         found = {} if path else self.specs(name)
-        if len(found) > 1:
-            raise ValueError(f"`import {name}` could mean {' or '.join(found)}: rename one of them")
-        for spec in found.values():
+        require(len(found) < 2, f"`import {name}` could mean {' or '.join(found)}: rename one of them")
+        if found:
             self.served.add(name)
-            return spec
-        return None
+        return next(iter(found.values()), None)
+
+
+def is_library(name: str) -> bool:
+    return name in LIBRARIES or bool(PathFinder.find_spec(name, INSTALLED))
 
 
 SIBLINGS = Siblings()
 sys.meta_path.insert(0, SIBLINGS)  # it finds nothing until files are in use
 
 
-def take_modules(is_wanted: Callable) -> dict[str, ModuleType]:
+def take_modules(is_wanted: Callable) -> dict:
     """Remove modules from `sys.modules`, by their top-level names."""
     return {name: sys.modules.pop(name) for name in list(sys.modules) if is_wanted(name.partition(".")[0])}
 
@@ -73,7 +71,7 @@ def use(*files: Path) -> None:
     take_modules(SIBLINGS.served.__contains__)
     sys.modules.update(SIBLINGS.displaced)
     importlib.invalidate_caches()
-    SIBLINGS.files = files
+    SIBLINGS.files = dict(zip(ALIASES, files))
     SIBLINGS.served = set()
     SIBLINGS.displaced = take_modules(functools.cache(SIBLINGS.specs))
 
@@ -82,19 +80,10 @@ def module_of(path: Path) -> ModuleType:
     """Import one of the files in use."""
     root = root_of(path)
     name = ".".join(path.relative_to(root).with_suffix("").parts)
-    has_name = root != path.parent or "." not in name and list(SIBLINGS.specs(name)) == [str(path)]
+    if root == path.parent and ("." in name or list(SIBLINGS.specs(name)) != [str(path)]):
+        name = min(alias for alias in SIBLINGS.files if SIBLINGS.files[alias] == path)
     # Cached bytecode would miss an edit that keeps a file's size and comes within a second.
     with patch.object(sys, "dont_write_bytecode", True), patch.object(SIBLINGS, "loading", True):
-        if has_name:
-            module = importlib.import_module(name)
-            if Path(str(module.__file__)) != path:
-                raise ImportError(f"{name} already means {module.__file__}: rename your package")
-            return module
-        name = f"task_file_{SIBLINGS.files.index(path)}"  # a library or the other file has its name
-        if name not in sys.modules:
-            SIBLINGS.served.add(name)
-            loader = SourceFileLoader(name, str(path))
-            spec: Any = spec_from_loader(name, loader)
-            sys.modules[name] = module_from_spec(spec)
-            loader.exec_module(sys.modules[name])
-        return sys.modules[name]
+        module = importlib.import_module(name)
+    require(module.__file__ == str(path), f"{name} already means {module.__file__}: rename your package")
+    return module

@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -18,16 +18,12 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import hmcn
-from hmcn_core import ignore, require
-from hmcn_core.scoring import Run
+from hmcn_core import Progress, Status, ignore, require
 
 from . import baselines, envs, results
-from .imports import HOME
 from .results import Record, Result
-from .tasks import Task
+from .tasks import Task, name_of
 from .terminal import ProgressLine
 
 MOST_WORKERS = 61 if sys.platform == "win32" else 1024  # a pool can wait for no more on Windows
@@ -37,8 +33,6 @@ NO_START = (
 )
 SHARED = "seed", "trials", "test_tasks", "score_episodes"  # by all the entries of a result
 
-Overrides = dict[str, Any]  # a preset and settings
-
 
 @dataclass(frozen=True)
 class Job:
@@ -46,7 +40,7 @@ class Job:
 
     algorithm: str
     task: Task
-    overrides: Overrides
+    overrides: dict  # a preset and settings
     shuffled: bool = False  # in stage 2, teach each actor with the embedding of another task
 
     def but(self, **overrides: Any) -> Job:
@@ -62,37 +56,36 @@ class Job:
         require(learner.settings.test_tasks > 1 or not self.shuffled, "shuffled needs --test-tasks 2 or more")
         return learner.settings
 
-    def train(self, progress: Callable = ignore) -> Any:
+    def train(self, progress: Progress = ignore) -> Any:
         """Run stage 1, and return the learner."""
         family, _ = self.task.families()
         learner = baselines.train(self.algorithm, family, progress=progress, **self.overrides)
-        learner.trained_on |= self.task.training_flags()
+        learner.trained_on["task"] = name_of(self.task.train)
+        if self.task.train == "bandit":
+            learner.trained_on["arms"] = family.n_actions
         return learner
 
-    def test(self, learner: Any, progress: Callable = ignore) -> tuple[Any, Run, np.ndarray]:
+    def test(self, learner: Any, progress: Progress = ignore) -> tuple:
         """Run stage 2. Return the test tasks, the run on them, and the random policy's scores."""
         _, test_family = self.task.families()
-        tasks = new_tasks(test_family, learner.settings)
+        settings = learner.settings
+        tasks = test_family.sample(settings.test_tasks, settings.seed + 1)  # the same for every algorithm
         run = hmcn.adapt(learner, tasks, progress=progress, shuffled=self.shuffled)
-        return tasks, run, hmcn.random_scores(tasks, learner.settings)
+        return tasks, run, hmcn.random_scores(tasks, settings)
 
     def run(self) -> Record:
-        """Run both stages, and return the scores."""
-        learner = self.train()
-        return results.record(learner, *self.test(learner))
-
-    def attempt(self) -> Record:
-        """Run, but let one learner's divergence cost the others nothing."""
+        """Run both stages, and return the scores. One learner's divergence costs the others nothing."""
         try:
-            return self.run()
+            learner = self.train()
+            return results.record(learner, *self.test(learner))
         except FloatingPointError as error:
             return {"diverged": str(error)}
 
 
-Plan = dict[str, dict[str, Job]]  # experiment -> entry of its result -> the job of the first seed
+Entries = dict[str, Job]  # entry of a result -> the job of its first seed
 
 
-def side_by_side(algorithms: Iterable[str], task: Task, overrides: Overrides) -> dict[str, Job]:
+def side_by_side(algorithms: Iterable[str], task: Task, overrides: dict) -> Entries:
     """Return a job for each algorithm, without the overrides that are meant for the others."""
     owners = {name: baselines.ALGORITHMS[name].settings_class for name in algorithms}
     shared_out = {"preset", *baselines.Settings.about()}.union(*(owner.about() for owner in owners.values()))
@@ -103,59 +96,47 @@ def side_by_side(algorithms: Iterable[str], task: Task, overrides: Overrides) ->
     return jobs
 
 
-def new_tasks(family: Any, settings: Any) -> Any:
-    """Draw the test tasks of a seed. They are the same for every algorithm."""
-    return family.sample(settings.test_tasks, settings.seed + 1)
-
-
-def run_entries(entries: dict[str, Job], seeds: int, workers: int) -> Result:
-    """Run a plan that has just one experiment."""
-    return run_plan({"only": entries}, seeds, workers)["only"]
-
-
-def run_plan(plan: Plan, seeds: int, workers: int, store: Path | None = None) -> dict[str, Result]:
+def run_plan(plan: Iterable[Entries], seeds: int, workers: int, store: Path | None = None) -> list[Result]:
     """Return a result for each experiment. Runs found in `store` are used, and new ones join them."""
-    for name, count, most in ("seeds", seeds, 1000), ("workers", workers, 1024):
-        fits = isinstance(count, Integral) and 1 <= count <= most
-        require(fits, f"{name} must be a whole number from 1 to {most}, not {count!r}")
+    for name, count in ("seeds", seeds), ("workers", workers):
+        fits = isinstance(count, Integral) and 1 <= count <= 1024
+        require(fits, f"{name} must be a whole number from 1 to 1024, not {count!r}")
 
     # Every job is checked before the first one starts. Equal jobs share a key, and so run once.
     jobs: dict[str, Job] = {}
-    layouts = {}
-    for experiment, entries in plan.items():
-        settings = [job.check() for job in entries.values()]
+    layouts = []
+    for entries in plan:
+        settings = {}
+        keys = {}
+        for name, job in entries.items():
+            settings[name] = job.check()
+            keys[name] = seeded(job, settings[name], seeds)
+            jobs |= keys[name]
         for name in SHARED:  # a family's settings for one learner could have them tested unequally
-            values = {getattr(each, name) for each in settings}
+            values = {getattr(each, name) for each in settings.values()}
             rule = f"{name} must be the same for all, not {values}: put it in the family's `settings`"
             require(len(values) == 1, rule)
-        keys = {}
-        for (name, job), first in zip(entries.items(), settings):
-            runs = seeded(job, first, seeds)
-            keys[name] = list(runs)
-            jobs |= runs
-        layouts[experiment] = job.task, settings, keys
+        layouts.append((job.task, settings, keys))
 
     done = run_jobs(jobs, workers, store)
-    return {experiment: results.gather(*layout, done) for experiment, layout in layouts.items()}
+    return [results.gather(*layout, done) for layout in layouts]
 
 
 # ------------------------------------------ Stored runs ------------------------------------------
 
-
-def library_files() -> list[Path]:
-    """List the files that decide what a run gives, in a clone or in an installed wheel."""
-    files = [*HOME.glob("hmcn*.py"), *HOME.glob("hmcn*/*.py")]
-    return sorted(files + list(map(Path, [envs.__file__, baselines.__file__, results.__file__, __file__])))
+# The files that decide what a run gives, in a clone or in an installed wheel.
+HOME = Path(hmcn.core.__file__).parents[1]
+LIBRARY = [*HOME.glob("hmcn*.py"), *HOME.glob("hmcn*/*.py")]
+LIBRARY += map(Path, [envs.__file__, baselines.__file__, results.__file__, __file__])
 
 
 def seeded(job: Job, first: Any, seeds: int) -> dict[str, Job]:
     """Return a job for each seed, under a hash of all that decides its numbers, the source included."""
-    source = b"".join(file.read_bytes() for file in library_files() + job.task.files())
+    source = [file.read_bytes() for file in sorted(LIBRARY) + job.task.files()]
     jobs = {}
     for seed in range(first.seed, first.seed + seeds):
-        described = repr((job.algorithm, job.task, job.shuffled, replace(first, seed=seed)))
-        key = hashlib.sha256(source + described.encode()).hexdigest()[:24]
-        jobs[key] = job.but(seed=seed)
+        described = repr((source, job.algorithm, job.task, job.shuffled, first.but(seed=seed)))
+        jobs[hashlib.sha256(described.encode()).hexdigest()] = job.but(seed=seed)
     return jobs
 
 
@@ -166,14 +147,14 @@ def run_jobs(jobs: dict[str, Job], workers: int, store: Path | None) -> dict[str
         for key in jobs:
             with suppress(FileNotFoundError, ValueError, LookupError, TypeError):  # missing or damaged
                 done[key] = json.loads((store / f"{key}.json").read_bytes())[key]
-    left = {key: job for key, job in jobs.items() if key not in done}
+    left = {key: jobs[key] for key in jobs if key not in done}
 
     progress = ProgressLine("runs")
     for count, (key, record) in enumerate(finish(left, workers), 1):
         done[key] = record
         if store:
             results.write(store / f"{key}.json", {key: record})
-        progress.show(count / len(left))
+        progress(Status(count / len(left)))
     return done
 
 
@@ -182,17 +163,15 @@ def run_jobs(jobs: dict[str, Job], workers: int, store: Path | None) -> dict[str
 
 def usable_cores() -> int:
     """Count the cores that this process may run on, which can be fewer than the machine has."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def finish(jobs: dict[str, Job], workers: int) -> Iterator[tuple[str, Record]]:
     """Run the jobs, and yield the key and the record of each as it ends."""
     workers = min(workers, len(jobs), MOST_WORKERS)
     if workers <= 1:
-        for key, job in jobs.items():
-            yield key, job.attempt()
+        for key in jobs:
+            yield key, jobs[key].run()
         return
 
     context = multiprocessing.get_context("spawn")
@@ -204,7 +183,7 @@ def finish(jobs: dict[str, Job], workers: int) -> Iterator[tuple[str, Record]]:
                 stack.callback(signal.signal, signal.SIGINT, handler)
             # The check passed in this process, so a failure shows what a new one lacks.
             check = pool.submit(next(iter(jobs.values())).check)
-            keys = {pool.submit(job.attempt): key for key, job in jobs.items()}
+            keys = {pool.submit(jobs[key].run): key for key in jobs}
         if error := check.exception():
             raise OSError(f"{NO_START}{error}") from error
         for future in as_completed(keys):

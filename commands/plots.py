@@ -2,19 +2,21 @@
 
 import io
 import os
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hmcn_core import checkpoints
+from hmcn_core import checkpoints, require
 
 from . import stats
 from .results import Result, label, title
 
 SUFFIXES = {"plot": (".png", ".svg", ".pdf"), "out": (".gif",)}  # by flag
+SCORES = "trials on the new task", "score, with 95% interval over seeds"
 HISTORY = {"return": "return of the episodes in training", "loss": "loss"}
 DASHES = "-", "--", ":", "-.", (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1))
 
@@ -28,19 +30,17 @@ def check(path: str, flag: str = "plot") -> None:
     new_figure("", 1)
 
 
-def new_figure(heading: str, panels: int) -> Any:
+def new_figure(heading: str, panels: int, **options: Any) -> Any:
     """Return a figure with a row of panels, which are its `axes`."""
     advice = "pictures need matplotlib 3.8 or later: pip install --upgrade matplotlib"
     try:
         import matplotlib.figure  # not pyplot, which has windows and global state
     except ImportError as error:
         raise ValueError(advice) from error
-    if matplotlib.__version_info__ < (3, 8):
-        raise ValueError(advice)
-    inches = 1 + 3.8 * panels, 3.8
-    figure: Any = matplotlib.figure.Figure(figsize=inches, layout="constrained")
+    require(matplotlib.__version_info__ >= (3, 8), advice)
+    figure: Any = matplotlib.figure.Figure((1 + 3.8 * panels, 3.8), layout="constrained")
     figure.suptitle(literal(heading))
-    figure.subplots(1, panels)
+    figure.subplots(1, panels, **options)
     figure._repr_png_ = partial(render, figure, "png")  # a notebook shows this, even without pyplot
     return figure
 
@@ -63,19 +63,33 @@ def save(figure: Any, path: str | Path) -> None:
 
 def overview(result: Result, brief: bool = False) -> Any:
     """Draw the learning curves, and unless `brief` the trials and stage 1, if the result holds those."""
-    entries = [] if brief else result["results"].values()
-    panels: list[Callable] = [draw_scores]
-    if any(any(entry.get("trial_returns", [])) for entry in entries):
-        panels.append(draw_trials)
-    for key in HISTORY:
-        if any(history_lines(entry, key) for entry in entries):
-            panels.append(partial(draw_history, key))
+    panels = defaultdict(list)
+    for index, (name, entry) in enumerate(result["results"].items()):
+        style = {"color": f"C{index}", "linestyle": DASHES[index // 10 % len(DASHES)]}  # ten colours
+        panels[SCORES].append(
+            (result["trials"], entry["scores"], style | {"label": literal(label(result, name))})
+        )
+        if not brief:
+            for panel, x, rows in details(entry):
+                panels[panel].append((x, rows, style))
+
     figure = new_figure(title(result), len(panels))
-    for axes, draw in zip(figure.axes, panels):
-        draw(axes, result)
+    for axes, (xlabel, ylabel) in zip(figure.axes, panels):
+        for x, rows, style in panels[xlabel, ylabel]:
+            mean = np.mean(rows, 0)
+            axes.plot(x, mean, marker=".", markersize=3, linewidth=1, **style)
+            if len(rows) > 1:
+                half = [stats.t_interval(column)[1] for column in np.transpose(rows)]
+                alpha = 1 / (4 + 2 * len(result["results"]))  # many bands would bury the lines
+                axes.fill_between(x, mean - half, mean + half, lw=0, color=style["color"], alpha=alpha)
+        axes.set(xlabel=xlabel, ylabel=ylabel)
         axes.grid(alpha=0.3)
-        for band in axes.collections:  # many would bury the lines
-            band.set_alpha(1 / (4 + 2 * len(axes.collections)))
+
+    axes = figure.axes[0]
+    axes.axhline(result["random"], color="black", linestyle="--", linewidth=0.8, label="random")
+    if result["trials"][-1] > 30:  # keep the first trials readable
+        axes.set_xscale("symlog", linthresh=10)
+        axes.xaxis.set_major_formatter("{x:.0f}")
 
     # The figure grows to hold its legend.
     legend = figure.legend(loc="outside right center", frameon=False, handlelength=3)
@@ -84,81 +98,35 @@ def overview(result: Result, brief: bool = False) -> Any:
     return figure
 
 
-def style(index: int) -> dict:
-    """Return the look of an entry's lines. There are ten colours, so later entries get dashes."""
-    return {"color": f"C{index}", "linestyle": DASHES[index // 10 % len(DASHES)]}
-
-
-def draw_band(axes: Any, x: Any, per_seed: Any, index: int, name: str = "") -> None:
-    """Draw the mean of `per_seed` [seeds, len(x)], with its 95% interval if there are several seeds."""
-    mean = np.mean(per_seed, 0)
-    axes.plot(x, mean, marker=".", markersize=4, label=name, **style(index))
-    if len(per_seed) > 1:
-        half = [stats.t_interval(column)[1] for column in np.transpose(per_seed)]
-        axes.fill_between(x, mean - half, mean + half, lw=0, **style(index))
-
-
-def draw_scores(axes: Any, result: Result) -> None:
-    """Draw the score of the adapted actors against the number of trials."""
-    for index, (name, entry) in enumerate(result["results"].items()):
-        draw_band(axes, result["trials"], entry["scores"], index, literal(label(result, name)))
-    most = result["trials"][-1]
-    axes.axhline(result["random"], color="black", linestyle="--", linewidth=0.8, label="random")
-    if most > 30:  # keep the first trials readable
-        ticks = 0, 1, 2, 3, 5, 10, 20, 50, 200, 1000
-        axes.set_xscale("symlog", linthresh=5, linscale=1)
-        axes.set_xticks([tick for tick in ticks if tick <= most])
-        axes.xaxis.set_major_formatter("{x:.0f}")
-    axes.set_xlim(left=0)
-    axes.set(xlabel="trials on the new task", ylabel="score, with 95% interval over seeds")
-
-
-def draw_trials(axes: Any, result: Result) -> None:
-    """Draw what the trials themselves earned, as regret if the best scores are known."""
-    for index, entry in enumerate(result["results"].values()):
-        values = np.array(entry["trial_returns"])  # [seeds, trials]
+def details(entry: dict) -> Iterator[tuple]:
+    """Yield an entry's other curves, each as the labels of its axes, its x, and its rows of y."""
+    earned = np.array(entry.get("trial_returns", []))  # [seeds, trials]
+    if earned.size:
         meaning = "return of the trial"
         if None not in entry["best"]:
-            regret = np.array(entry["best"])[:, None] - values
-            values = regret.cumsum(1)
             meaning = "cumulative regret"
-        trials = 1 + np.arange(values.shape[1])
-        every = 1 + len(trials) // 200  # more points could not be told apart
-        draw_band(axes, trials[::every], values[:, ::every], index)
-        axes.set(xlabel="trial on the new task", ylabel=meaning)
+            earned = np.cumsum(np.vstack(entry["best"]) - earned, 1)
+        count = earned.shape[1]
+        shown = np.arange(0, count, 1 + count // 200)  # more points could not be told apart
+        yield ("trial on the new task", meaning), shown + 1, earned[:, shown]
+    for key, meaning in HISTORY.items():
+        for history in entry.get("history", []):  # one for each seed
+            if values := {row["update"]: row[key] for row in history if row[key] is not None}:
+                yield ("update of stage 1", meaning), list(values), [list(values.values())]
 
 
-def history_lines(entry: dict[str, Any], key: str) -> list[np.ndarray]:
-    """Return [2, points], the updates and the values of `key`, for each seed that has any."""
-    lines = []
-    for history in entry.get("history", []):
-        points = [(row["update"], row[key]) for row in history if row[key] is not None]
-        if points:
-            lines.append(np.transpose(points))
-    return lines
-
-
-def draw_history(key: str, axes: Any, result: Result) -> None:
-    """Draw a thin line for each seed, in the style of its entry."""
-    for index, entry in enumerate(result["results"].values()):
-        for updates, values in history_lines(entry, key):
-            axes.plot(updates, values, linewidth=0.8, **style(index))
-    axes.set(xlabel="update of stage 1", ylabel=HISTORY[key])
-
-
-def embeddings(heading: str, k: np.ndarray, labels: dict[str, Any]) -> Any:
+def embeddings(heading: str, k: np.ndarray, labels: dict) -> Any:
     """Draw the first two principal components of k [tasks, width], coloured by each label in turn."""
     centred = np.pad(k - k.mean(0), [(0, 0), (0, 1)])  # a spare column, for a k of width 1
     _, components = np.linalg.eigh(centred.T @ centred)
     *_, second, first = components.T @ centred.T  # the largest comes last
     figure = new_figure(heading, len(labels))
-    for axes, (name, values) in zip(figure.axes, labels.items()):
-        words = None
-        if np.asarray(values).dtype.kind not in "biuf":
-            words, values = np.unique(values, return_inverse=True)
-        dots = axes.scatter(first, second, c=values, s=14)
+    for axes, name in zip(figure.axes, labels):
+        words, codes = np.unique(labels[name], return_inverse=True)
+        numeric = words.dtype.kind in "biuf"
+        dots = axes.scatter(first, second, c=labels[name] if numeric else codes, s=14)
         bar = figure.colorbar(dots, label=literal(name))
-        if words is not None:
+        if not numeric:
             bar.set_ticks(range(len(words)), labels=list(map(literal, words)))
         axes.set(xlabel="first component of k", ylabel="second component")
     return figure

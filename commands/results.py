@@ -1,9 +1,11 @@
 """What a result file holds. docs/usage.md describes each key."""
 
 import json
+from collections import ChainMap
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -38,27 +40,24 @@ def record(learner: Any, tasks: Any, run: Any, random: np.ndarray) -> Record:
     return {
         "seeds": learner.settings.seed,
         "learner": learner.name,
-        "trials": list(run.trials),
+        "trials": run.trials,
         "scores": run.scores.tolist(),
         "terminated": run.terminated.tolist(),
         "trial_returns": run.trial_returns.mean(1).tolist(),
-        "random": float(random.mean()),
-        "best": None if best is None else float(best.mean()),
-        "train_steps": learner.train_steps,
-        "train_seconds": learner.train_seconds,
-        "trained_on": learner.trained_on,
-        "history": learner.history,
-    }
+        "random": fmean(random),
+        "best": None if best is None else fmean(best),
+    } | learner.records()
 
 
-def gather(task: Task, settings: list[Any], keys: dict[str, list[str]], records: dict[str, Record]) -> Result:
-    """Join records into a result. `keys` names those of each entry, one for each seed.
+def gather(task: Task, settings: dict, keys: dict, records: dict[str, Record]) -> Result:
+    """Join records into a result. For each entry, there are `settings`, and the `keys` of its seeds.
 
-    The entries share their test tasks and trials. Where their `settings` differ, `config` has the first.
+    The entries share their test tasks and trials. Where their settings differ, `config` has the first.
     """
-    config: dict[str, Any] = {}
-    for each in reversed(settings):
-        config |= asdict(each)
+    settings = {name: asdict(settings[name]) for name in settings}
+    config = dict(ChainMap(task.options, *settings.values()))
+    if task.test is not None:
+        config["test_task"] = name_of(task.test)
 
     entries = {}
     diverged = {}
@@ -67,8 +66,8 @@ def gather(task: Task, settings: list[Any], keys: dict[str, list[str]], records:
         if causes := [row["diverged"] for row in rows if "diverged" in row]:
             diverged[name] = causes[0]  # its other seeds alone would flatter it
         else:
-            entries[name] = {column: [row[column] for row in rows] for column in rows[0]}
-            trials, *_ = entries[name].pop("trials")
+            entries[name] = entry = {column: [row[column] for row in rows] for column in rows[0]}
+            trials = entry.pop("trials")[0]
     require(entries, "; ".join(diverged.values()))
     first, *_ = entries.values()
 
@@ -77,10 +76,10 @@ def gather(task: Task, settings: list[Any], keys: dict[str, list[str]], records:
         "version": hmcn.__version__,
         "preset": first["trained_on"][0].get("preset", "default"),
         "task": name_of(task.train),
-        "config": config | task.config(),
-        "settings": dict(zip(keys, map(asdict, settings))),
+        "config": config,
+        "settings": settings,
         "trials": trials,
-        "random": float(np.mean(first["random"])),
+        "random": fmean(first["random"]),
         "results": entries,
         "diverged": diverged,
     }
@@ -96,14 +95,11 @@ def label(result: Result, name: str) -> str:
 def title(result: Result) -> str:
     """Name the task of a result, and its test family if that is another."""
     test_task = result.get("config", {}).get("test_task")
-    if test_task is None:
-        return result["task"]
-    return f"{result['task']}, tested on {test_task}"
+    return f"{result['task']}, tested on {test_task}" if test_task else result["task"]
 
 
-def write(path: str | Path, content: dict[str, Any]) -> None:
-    text = json.dumps(content) + "\n"
-    checkpoints.write(path, text.encode())
+def write(path: str | Path, content: dict) -> None:
+    checkpoints.write(path, f"{json.dumps(content)}\n".encode())
 
 
 def read(path: str | Path) -> Result:

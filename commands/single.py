@@ -3,28 +3,26 @@
 from argparse import Namespace
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 import hmcn
 from hmcn_core import require
 
 from . import baselines, flags, results, tables
 from .jobs import Job
-from .tasks import Task, is_bandit, name_of
+from .tasks import is_bandit
 from .terminal import ProgressLine, as_command
 
-DIAGNOSED = {
-    "actor": "the taught actor",
-    "critic": "the critic, played greedily",
-    "shuffled": "an actor taught with another task's embedding",
-    "random": "the random policy",
-}
+DIAGNOSIS = """
+   actor  {actor:<15.{digits}f}  the taught actor
+  critic  {critic:<15.{digits}f}  the critic, played greedily
+shuffled  {shuffled:<15.{digits}f}  an actor taught with another task's embedding
+  random  {random:<15.{digits}f}  the random policy
+{verdict}"""
 
 
 def parse(name: str) -> Namespace:
-    parser = flags.Parser(
-        description=f"Meta-train {results.NAMES[name]}, freeze it, and test it on new tasks."
-    )
+    parser = flags.Parser(description=f"Meta-train {results.NAMES[name]}, and test it on new tasks.")
     parser.set_defaults(algo=name)
     flags.add_task(parser)
     flags.add_settings(parser, baselines.ALGORITHMS[name].settings_class)
@@ -33,7 +31,7 @@ def parse(name: str) -> Namespace:
     flags.add_outputs(parser)
     add("--save", metavar="FILE", help="write the trained critic")
     add("--load", metavar="FILE", help="read a critic, and skip stage 1")
-    parser.add_argument_group("about").add_argument("--version", action="version", version=hmcn.__version__)
+    add("--version", action="version", version=hmcn.__version__)
     return parser.take_flags()
 
 
@@ -55,20 +53,17 @@ def main(name: str = "hmcn") -> None:
     record = results.record(critic, tasks, run, random)
     if args.diagnose:
         record["diagnosis"] = diagnosis = hmcn.diagnose(critic, tasks)._asdict()
-    result = results.gather(job.task, [critic.settings], {critic.name: ["run"]}, {"run": record})
+    result = results.gather(job.task, {critic.name: critic.settings}, {critic.name: ["run"]}, {"run": record})
 
     flags.write_outputs(args, result)
     cost = f"{critic.train_steps:,} steps and {critic.train_seconds:.1f} s"
     print(f"{results.NAMES[critic.name]} on {results.title(result)}; stage 1 took {cost}")
     if args.load:
-        print(origin(critic, job.task))
+        print(origin(critic, job.task.tested))
     digits = tables.digits_of(result)
     print_scores(tasks, run, random, digits)
     if args.diagnose:
-        print()
-        for player, meaning in DIAGNOSED.items():
-            print(f"{player:>8}  {diagnosis[player]:<15.{digits}f}  {meaning}")
-        print(diagnosis["verdict"])
+        print(DIAGNOSIS.format(digits=digits, **diagnosis))
 
 
 def load(path: str, job: Job) -> Any:
@@ -82,32 +77,28 @@ def load(path: str, job: Job) -> Any:
     return critic
 
 
-def origin(critic: Any, task: Task) -> str:
+def origin(critic: Any, tested: str) -> str:
     """Say what a loaded critic was trained on, which need not be what it is tested on."""
     details = dict(critic.trained_on)
     details.pop("retired_settings", None)
-    family = details.pop("family", "a task that its file does not name")
-    name = details.pop("task", family)
+    name = details.pop("task", details.pop("family", "a task that its file does not name"))
     listed = ", ".join(f"{key} {value}" for key, value in details.items())
-    tested = f"{name_of(task.tested)} (seed {critic.settings.seed})"
-    return f"The loaded critic was trained on {name} ({listed}), and is tested on {tested}."
+    return f"It was trained on {name} ({listed}), and is tested on {tested} (seed {critic.settings.seed})."
 
 
-def print_scores(tasks: Any, run: Any, random: np.ndarray, digits: int) -> None:
+def print_scores(tasks: Any, run: Any, random: ndarray, digits: int) -> None:
     """Print the learning curve. Its intervals are over the test tasks, for this one critic."""
     termination = getattr(tasks, "termination", None)
 
-    def print_row(label: Any, scores: np.ndarray, note: str = "") -> None:
-        shown = tables.mean_and_interval(scores, digits)
-        print(f"{label:>8}  {shown:15}  {note}".rstrip())
+    def print_row(label: Any, scores: ndarray, note: str = "") -> None:
+        print(f"{label:>8}  {tables.mean_and_interval(scores, digits):15}  {note}".rstrip())
 
     unit = "pulls" if is_bandit(tasks) else "episodes"
     print(f"{unit:>8}  score on {len(tasks):,} new tasks, with 95% interval")
     for trials, scores, share in zip(run.trials, run.task_scores, run.terminated):
         print_row(trials, scores, f"{termination} {share:4.0%}" if termination else "")
     print_row("random", random)
-    best = results.best_scores(tasks)
-    if best is not None:
+    if (best := results.best_scores(tasks)) is not None:
         print_row("best arm" if is_bandit(tasks) else "best", best)
 
 

@@ -4,26 +4,27 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 import hmcn
 import hmcn_plus
 from hmcn_core import checkpoints, require
 
-from . import animations, baselines, flags, jobs, plots, results, tables
+from . import animations, baselines, envs, flags, jobs, plots, results, tables
 from .jobs import Job
 from .paper import paper
-from .tasks import name_of
+from .tasks import Task
 from .terminal import ProgressLine, as_command
 
 
 def compare(args: Namespace) -> None:
     """Compare algorithms on one task, with intervals and Welch tests over seeds."""
     job = flags.job_of(args)
-    entries = jobs.side_by_side(args.algos, job.task, job.overrides)
-    result = jobs.run_entries(entries, args.seeds, args.workers)
+    print(tables.comparison(run(args, jobs.side_by_side(args.algos, job.task, job.overrides))))
+
+
+def run(args: Namespace, entries: jobs.Entries) -> dict:
+    (result,) = jobs.run_plan([entries], args.seeds, args.workers)
     flags.write_outputs(args, result)
-    print(tables.comparison(result))
+    return result
 
 
 def ablate(args: Namespace) -> None:
@@ -31,15 +32,13 @@ def ablate(args: Namespace) -> None:
     require(args.preset != "paper", "ablate takes parts from the default, so it has no --preset paper")
     entries = ablations(flags.job_of(args))
     for word in args.only:
-        require(any(word in name for name in entries), f"no {word!r} in: {'; '.join(entries)}")
+        require(word in "; ".join(entries), f"no {word!r} in: {'; '.join(entries)}")
     wanted = "default", *args.only
-    entries = {name: job for name, job in entries.items() if any(word in name for word in wanted)}
-    result = jobs.run_entries(entries, args.seeds, args.workers)
-    flags.write_outputs(args, result)
-    print(tables.score_table(result))
+    entries = {name: entries[name] for name in entries if any(word in name for word in wanted)}
+    print(tables.score_table(run(args, entries)))
 
 
-def ablations(default: Job) -> dict[str, Job]:
+def ablations(default: Job) -> jobs.Entries:
     """Return two controls, and a job for each setting that has another value in the paper."""
     settings = default.check()
     entries = {
@@ -59,8 +58,9 @@ def plot(args: Namespace) -> None:
     try:
         figure = plots.overview(results.read(args.file))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise ValueError(f"cannot read {args.file} as a result file ({cause})") from error
+        raise ValueError(
+            f"cannot read {args.file} as a result file ({type(error).__name__}: {error})"
+        ) from error
     plots.save(figure, args.plot)
 
 
@@ -69,32 +69,28 @@ def embeddings(args: Namespace) -> None:
     job = flags.job_of(args)
     require(job.check().test_tasks > 1, "a picture of embeddings needs --test-tasks 2 or more")
     critic = job.train(ProgressLine("stage 1"))
-
-    # A bundled test family may hold just one task, so it is drawn only if it was asked for.
-    family, test_family = job.task.families()
-    asked = args.test_task is not None or args.test_height is not None
-    tasks = jobs.new_tasks(test_family if asked else family, critic.settings)
-    run = hmcn.adapt(critic, tasks, progress=ProgressLine("stage 2"))
-    known = tasks.labels() if getattr(tasks, "labels", None) else {}
-    labels = {name: values for name, values in known.items() if len(np.unique(values)) > 1}
-    labels = labels or {"final score": run.task_scores[-1]}
-    figure = plots.embeddings(heading(job), np.asarray(run.embeddings), labels)
+    if (args.task, args.test_task, args.test_height) == ("mountaincar", None, None):
+        job = replace(job, task=Task(envs.MountainCar()))  # it is usually tested on just one task
+    tasks, run, _ = job.test(critic, ProgressLine("stage 2"))
+    known: dict = getattr(tasks, "labels", dict)()
+    labels = {name: known[name] for name in known if len(set(known[name])) > 1}
+    figure = plots.embeddings(
+        heading(args), run.embeddings.numpy(), labels or {"final score": run.task_scores[-1]}
+    )
     plots.save(figure, args.plot)
 
 
 def watch(args: Namespace) -> None:
     """Animate one new task before and after adaptation."""
     job = flags.job_of(args)
-    job.check()
+    seed = job.check().seed
     critic = job.train(ProgressLine("stage 1"))
     _, test_family = job.task.families()
-    task = jobs.new_tasks(test_family, replace(critic.settings, test_tasks=1))
-    picture = animations.watch(heading(job), critic, task)
-    checkpoints.write(args.out, picture)
+    checkpoints.write(args.out, animations.watch(heading(args), critic, test_family.sample(1, seed + 1)))
 
 
-def heading(job: Job) -> str:
-    return f"{results.NAMES[job.algorithm]} on {name_of(job.task.tested)}"
+def heading(args: Namespace) -> str:
+    return f"{results.NAMES[args.algo]} on {args.test_task or args.task}"
 
 
 def parse() -> Namespace:
@@ -109,7 +105,15 @@ def parse() -> Namespace:
 
 def add_flags(parser: ArgumentParser, command: Callable) -> None:
     add = parser.add_argument
-    if command not in (paper, plot):
+    if command in (plot, embeddings):
+        add("--plot", metavar="FILE", required=True, help="the picture, as .png, .svg or .pdf")
+    if command is plot:
+        add("file", help="a result file, as --json writes it")
+        return
+    if command is paper:
+        add("--quick", action="store_true", help="write a rough report from short runs, on 2 seeds")
+        add("--out", metavar="DIR", default="report", help="where it all goes (default: report)")
+    else:
         flags.add_task(parser)
     if command is compare:
         names = list(baselines.ALGORITHMS)
@@ -119,23 +123,14 @@ def add_flags(parser: ArgumentParser, command: Callable) -> None:
     if command is ablate:
         add("--only", nargs="+", default=[""], metavar="WORD", help="rows with these words (default: all)")
     if command in (compare, ablate):
-        add("--seeds", type=int, default=5, metavar="N", help="how many, from --seed on (default: 5)")
+        parser.set_defaults(seeds=5)
         flags.add_outputs(parser)
-    if command is paper:
-        add("--quick", action="store_true", help="write a rough report from short runs")
-        add("--out", metavar="DIR", default="report", help="where it all goes (default: report)")
-        add("--seeds", type=int, metavar="N", help="how many, from --seed on (default: 10; quick: 2)")
     if command in (compare, ablate, paper):
-        cores = jobs.usable_cores()
-        add("--workers", type=int, default=cores, metavar="N", help="processes (default: one per core)")
-    if command in (plot, embeddings):
-        add("--plot", metavar="FILE", required=True, help="the picture, as .png, .svg or .pdf")
+        add("--seeds", type=int, help="how many, from --seed on (default: 5; for paper, 10)")
+        add("--workers", type=int, default=jobs.usable_cores(), help="processes (default: one per core)")
     if command is watch:
         add("--out", metavar="FILE", default="watch.gif", help="the animation (default: watch.gif)")
-    if command is plot:
-        add("file", help="a result file, as --json writes it")
-    else:
-        flags.add_settings(parser, hmcn.Settings, baselines.Settings, hmcn_plus.Settings)
+    flags.add_settings(parser, hmcn.Settings, baselines.Settings, hmcn_plus.Settings)
 
 
 @as_command()

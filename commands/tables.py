@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -9,13 +10,14 @@ from . import stats
 from .results import NAMES, Result, label, title
 
 
-def table(head: Sequence, rows: Sequence) -> str:
-    """Lay out a Markdown table whose columns also line up as plain text."""
-    cells = [list(map(literal, row)) for row in (head, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    cells.insert(1, ["-" * width for width in widths])
-    lines = [" | ".join(map(str.ljust, row, widths)) for row in cells]
-    return "\n".join(f"| {line} |" for line in lines)
+def table(head: list, rows: list) -> str:
+    """Lay out a Markdown table whose columns also line up as plain text. A row may end early."""
+    columns = []
+    for column in zip_longest(head, *rows, fillvalue=""):
+        first, *rest = cells = list(map(literal, column))
+        width = max(map(len, cells))
+        columns.append([cell.ljust(width) for cell in (first, "-" * width, *rest)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns))
 
 
 def literal(cell: object) -> str:
@@ -23,44 +25,35 @@ def literal(cell: object) -> str:
     return " ".join(str(cell).splitlines()).replace("|", r"\|")
 
 
-def digits_for(scores: Sequence[float] | np.ndarray) -> int:
+def digits_of(result: Result) -> int:
     """Choose the decimals that show the range of the scores to three figures, and at least one."""
-    size = np.abs(scores).max()
+    scores = np.append([entry["scores"] for entry in result["results"].values()], result["random"])
+    size = abs(scores).max()
     spread = np.ptp(scores)
     if spread <= 1e-6 * size:  # they differ by rounding at most
         spread = size or 1
     return max(1, 2 - math.floor(math.log10(spread)))
 
 
-def digits_of(result: Result) -> int:
-    scores = [result["random"]]
-    for entry in result["results"].values():
-        scores += np.ravel(entry["scores"]).tolist()
-    return digits_for(scores)
-
-
 def mean_and_interval(sample: np.ndarray, digits: int) -> str:
     """Show a mean, and its 95% interval if there is more than one value."""
-    if len(sample) == 1:
-        return f"{sample[0]:.{digits}f}"
-    mean, half = stats.t_interval(sample)
-    return f"{mean:.{digits}f} +- {half:.{digits}f}"
+    figures = stats.t_interval(sample) if len(sample) > 1 else sample
+    return " +- ".join(f"{figure:.{digits}f}" for figure in figures)
 
 
-def metrics(result: Result, name: str) -> dict[str, np.ndarray]:
+def metrics(entry: dict) -> dict[str, np.ndarray]:
     """Return, for each seed of an entry, the mean of its learning curve and its final score."""
-    scores = np.array(result["results"][name]["scores"])  # [seeds, counts of trials]
+    scores = np.array(entry["scores"])  # [seeds, counts of trials]
     return {"curve mean": scores.mean(1), "final": scores[:, -1]}
 
 
-def welch_tests(result: Result, first: str, alternative: str = "two-sided") -> dict[tuple, stats.TTest]:
-    """Test `first` against each other entry, by (entry, metric). The p-values are Holm's."""
-    ours = metrics(result, first)
+def welch_tests(result: Result, first: str, others: Sequence[str], alternative: str) -> dict:
+    """Test one entry against others, by (other, metric). The p-values are Holm's."""
+    ours = metrics(result["results"][first])
     tests = {}
-    for name in result["results"]:
-        if name != first:
-            for metric, theirs in metrics(result, name).items():
-                tests[name, metric] = stats.welch_ttest(ours[metric], theirs, alternative)
+    for name in others:
+        for metric, theirs in metrics(result["results"][name]).items():
+            tests[name, metric] = stats.welch_ttest(ours[metric], theirs, alternative)
     adjusted = stats.holm([test.pvalue for test in tests.values()])
     return {key: tests[key]._replace(pvalue=pvalue) for key, pvalue in zip(tests, adjusted)}
 
@@ -70,7 +63,7 @@ def score_table(result: Result) -> str:
     digits = digits_of(result)
     rows = []
     for name, entry in result["results"].items():
-        curve, final = metrics(result, name).values()
+        curve, final = metrics(entry).values()
         row = [
             label(result, name),
             mean_and_interval(curve, digits),
@@ -80,37 +73,34 @@ def score_table(result: Result) -> str:
             f"{np.mean(entry['train_seconds']):.1f}",
         ]
         rows.append(row)
-    rows += [[NAMES.get(name, name), "diverged", "", "", "", ""] for name in result.get("diverged", ())]
+    rows += [[NAMES.get(name, name), "diverged"] for name in result.get("diverged", ())]
     random = f"{result['random']:.{digits}f}"
-    rows.append(["random", random, random, "", "", ""])
+    rows.append(["random", random, random])
     last = f"after {result['trials'][-1]} trials"
-    head = ["", "curve mean", last, "worst seed", "stage 1 steps", "stage 1 seconds"]
-    return table(head, rows)
+    return table(["", "curve mean", last, "worst seed", "stage 1 steps", "stage 1 seconds"], rows)
 
 
 def welch_table(result: Result, first: str) -> str:
     """Show whether `first` differs from each other entry."""
-    digits = digits_of(result)
+    entries = result["results"]
+    others = [name for name in entries if name != first]
     rows = []
-    for (name, metric), test in welch_tests(result, first).items():
-        difference = metrics(result, first)[metric].mean() - metrics(result, name)[metric].mean()
-        verdict = "no clear difference"
-        if test.pvalue < 0.05:
-            verdict = f"{label(result, first)} is {'better' if difference > 0 else 'worse'}"
-        figures = f"{difference:.{digits}f}", f"{test.statistic:.2f}", f"{test.df:.1f}", f"{test.pvalue:.2g}"
+    for (name, metric), (t, df, p) in welch_tests(result, first, others, "two-sided").items():
+        difference = np.mean(metrics(entries[first])[metric] - metrics(entries[name])[metric])
+        verdict = f"{NAMES[first]} is {'better' if t > 0 else 'worse'}" if p < 0.05 else "no clear difference"
+        figures = f"{difference:.{digits_of(result)}f}", f"{t:.2f}", f"{df:.1f}", f"{p:.2g}"
         rows.append([label(result, name), metric, *figures, verdict])
-    return table([f"{label(result, first)} against", "figure", "difference", "t", "df", "p", "at 5%"], rows)
+    return table([f"{NAMES[first]} against", "figure", "difference", "t", "df", "p", "at 5%"], rows)
 
 
 def comparison(result: Result) -> str:
     """Return Markdown text: the scores, and the tests if the result has the seeds and entries for them."""
     entries = result["results"]
-    seeds = len(next(iter(entries.values()))["seeds"])
-    scores = score_table(result)
+    seeds = min(len(entry["seeds"]) for entry in entries.values())
     if seeds == 1:
-        return f"{scores}\n\nNo interval or test: they need the spread between 2 or more seeds."
-    parts = [f"{title(result)}: mean and 95% interval over {seeds} seeds", scores]
+        return f"{score_table(result)}\n\nNo interval or test: they need the spread between 2 or more seeds."
+    parts = [f"{title(result)}: mean and 95% interval over {seeds} seeds", score_table(result)]
     for first in "hmcn", "hmcn+":
         if first in entries and len(entries) > 1:
-            parts += ["Two-sided Welch tests, with Holm's correction", welch_table(result, first)]
+            parts += "Two-sided Welch tests, with Holm's correction", welch_table(result, first)
     return "\n\n".join(parts)

@@ -13,7 +13,7 @@ CHOICES = ", ".join(envs.TASKS) + ", or give FILE.py:NAME"
 MEMBERS = "horizon", "sample", "reset", "step", "observe"  # every family has these
 
 
-@dataclass(frozen=True)
+@dataclass
 class Task:
     """What to train on and to test on. Each is a family, or a string that `--task` accepts.
 
@@ -25,54 +25,45 @@ class Task:
     arms: int | None = None
     test_height: float | None = None
 
-    @property
-    def tested(self) -> Any:
-        return self.train if self.test is None else self.test
+    def __post_init__(self) -> None:
+        self.tested = self.train if self.test is None else self.test
+        self.names = [task for task in (self.train, self.tested) if isinstance(task, str)]
+        self.paths = [split(name)[0] for name in self.names if name not in envs.TASKS]
+
+        self.options: dict[str, Any] = {}  # of `envs.named`
+        if "bandit" in self.names:
+            self.options["arms"] = 4
+        if self.tested == "mountaincar":
+            self.options["test_height"] = 0.5
+        for name, owner in ("arms", "bandit"), ("test_height", "mountaincar"):
+            if (value := getattr(self, name)) is not None:
+                require(name in self.options, f"--{name.replace('_', '-')} applies only to --task {owner}")
+                self.options[name] = value
 
     def families(self) -> tuple[Any, Any]:
         """Return the training family and the test family."""
-        require(self.arms is None or "bandit" in self.names(), "--arms applies only to --task bandit")
-        if paths := self.paths():
-            imports.use(*paths)
-        family = envs.named(self.train, self.arms)[0] if is_bundled(self.train) else own_family(self.train)
-        if is_bundled(self.tested):
-            return family, envs.named(self.tested, self.arms, self.test_height)[1]
-        require(self.test_height is None, "--test-height does not apply to a family of your own")
-        return family, family if self.test is None else own_family(self.test)
+        if self.paths:
+            imports.use(*self.paths)
+        family, test_family = self.pair(self.train)
+        return family, test_family if self.test is None else self.pair(self.test)[1]
 
-    def config(self) -> dict[str, Any]:
-        """Return the flags that describe the task beyond its name, for a result file."""
-        config = envs.describe(self.families()[1]) if is_bundled(self.tested) else {}
-        if self.arms is not None:
-            config["arms"] = self.arms
-        if self.test is not None:
-            config["test_task"] = name_of(self.test)
-        return config
-
-    def training_flags(self) -> dict[str, Any]:
-        """Return the flags that chose the training family, for a checkpoint."""
-        arms = {"arms": self.families()[0].n_actions} if self.train == "bandit" else {}
-        return {"task": name_of(self.train)} | arms
-
-    def names(self) -> list[str]:
-        """List the families that are given as strings."""
-        return [task for task in (self.train, self.tested) if isinstance(task, str)]
-
-    def paths(self) -> list[Path]:
-        return [split(task)[0] for task in self.names() if not is_bundled(task)]
+    def pair(self, task: Any) -> tuple[Any, Any]:
+        if isinstance(task, str) and task in envs.TASKS:
+            return envs.named(task, **self.options)
+        family = load(task) if isinstance(task, str) else task
+        require(not isinstance(family, type), "this is a class, not a family: call it to make one")
+        missing = [member for member in MEMBERS if not hasattr(family, member)]
+        require(not missing, f"{name_of(task)} is not a family of tasks: it has no {', '.join(missing)}")
+        return family, family
 
     def files(self) -> list[Path]:
         """List the user's files, with the Python files beside them, which they may import."""
-        files = [file for path in self.paths() for file in (path, *path.parent.glob("*.py"))]
+        files = [file for path in self.paths for file in (path, *path.parent.glob("*.py"))]
         return sorted(filter(Path.is_file, files))
 
 
-def is_bundled(task: Any) -> bool:
-    return isinstance(task, str) and task in envs.TASKS
-
-
 def is_bandit(tasks: Any) -> bool:
-    return tasks.horizon == 1 and getattr(tasks, "n_actions", None) is not None
+    return tasks.horizon == 1 and bool(getattr(tasks, "n_actions", None))
 
 
 def name_of(task: Any) -> str:
@@ -81,18 +72,10 @@ def name_of(task: Any) -> str:
 
 def split(task: str) -> tuple[Path, str]:
     """Split FILE.py:NAME at its last colon, since a Windows drive has one too."""
+    require(not task.isdecimal(), f"{task} is no family; for a number of tasks, use --test-tasks {task}")
     file, _, name = task.rpartition(":")
     require(file and name.isidentifier(), f"unknown task {task!r}: choose from {CHOICES}")
     return Path(file).expanduser().resolve(), name
-
-
-def own_family(task: Any) -> Any:
-    """Return the family that a user gave, either as an object or as FILE.py:NAME."""
-    family = load(task) if isinstance(task, str) else task
-    require(not isinstance(family, type), "this is a class, not a family: call it to make one")
-    missing = [member for member in MEMBERS if not hasattr(family, member)]
-    require(not missing, f"{name_of(task)} is not a family of tasks: it has no {', '.join(missing)}")
-    return family
 
 
 def load(task: str) -> Any:

@@ -8,7 +8,8 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+
+from hmcn_core import Status
 
 
 @contextmanager
@@ -42,21 +43,14 @@ class ProgressLine:
         self.began = time.monotonic()
         self.shown = 0.0
 
-    def __call__(self, progress: Any) -> None:
-        details = ""
-        if progress.loss is not None:
-            details += f", loss {progress.loss:.3g}"
-        if progress.mean_return is not None:
-            details += f", return {progress.mean_return:.4g}"
-        self.show(progress.done, details)
-
-    def show(self, done: float, details: str = "") -> None:
+    def __call__(self, status: Status) -> None:
         """Show the share of the work that is done, and clear the line once all of it is."""
+        done, loss, mean_return = status
         now = time.monotonic()
-        too_soon = done < 1 and now < self.shown + 0.1
-        if not sys.stderr.isatty() or done == 0 or too_soon:
+        if not sys.stderr.isatty() or done < 1 and now < self.shown + 0.1:
             return
         self.shown = now
-        left = (now - self.began) * (1 / done - 1)
-        line = f"{self.label} {done:.0%}, {left:.0f} s left{details}" if done < 1 else ""
-        print(f"\r{line:70}\r", end="", file=sys.stderr, flush=True)
+        line = f"{self.label} {done:.0%}, {(now - self.began) * (1 / done - 1):.0f} s left"
+        if loss is not None:
+            line += f", loss {loss:.3g}, return {mean_return:.4g}"
+        print(f"\r{line if done < 1 else '':70}\r", end="", file=sys.stderr, flush=True)

@@ -31,7 +31,18 @@ from .episodes import (
     rollout,
     rounds,
 )
-from .learner import Critic, Learner, Log, Optimiser, Progress, Stage2, ignore, run_command
-from .nets import LSTM, MLP, QFunction, Scales, Stack, library_call, use_one_core
+from .learner import (
+    Critic,
+    Learner,
+    Log,
+    Optimiser,
+    Progress,
+    Stage2,
+    Status,
+    ignore,
+    require_bounded,
+    run_command,
+)
+from .nets import LSTM, MLP, QFunction, Scales, Stack, buffer
 from .scoring import adapt, diagnose, random_scores
 from .settings import Settings, setting

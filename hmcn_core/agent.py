@@ -1,7 +1,5 @@
 """Stage 2 on one live task, in the user's own loop or from a log."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -29,7 +27,6 @@ class Agent:
         settings = critic.stage_2_settings(overrides | {"test_tasks": 1})
         self.critic = critic
         self.stage_2 = critic.stage_2(1, settings, settings.rng("stage 2"))
-        self.stage_2.live = True
         self.trial: list[tuple] = []  # the steps that are not learned yet
         self.askers: set[bool | None] = set()  # `explore` of the `act` before each; None if there was none
         self.asker: bool | None = None
@@ -70,7 +67,7 @@ class Agent:
         self.trial.append((*step, terminal, ended, PLAYING))
         self.askers.add(self.asker)
         self.asker = None
-        if ended[0] or len(self.trial) == self.critic.horizon:
+        if ended or len(self.trial) == self.critic.horizon:
             self.end_trial()
 
     @library_call()
@@ -111,7 +108,5 @@ def checked(name: str, value: ArrayLike, size: int) -> Array:
 def checked_choice(name: str, value: ArrayLike, count: int) -> Array:
     """Return one of the whole numbers below `count`, as [1]."""
     number = checked(name, value, 1)[0]
-    require(
-        number.item() in range(count), f"{name} must be a whole number from 0 to {count - 1}, not {value!r}"
-    )
+    require(number in range(count), f"{name} must be a whole number from 0 to {count - 1}, not {value!r}")
     return number.astype(int)

@@ -1,7 +1,5 @@
 """Writing files without losing any, and the file format of checkpoints."""
 
-from __future__ import annotations
-
 import io
 import os
 import shutil
@@ -17,8 +15,7 @@ from .episodes import Continuous, Discrete, require
 from .learner import Learner
 from .nets import library_call
 
-FORMAT = 3
-RECORDS = "train_steps", "train_seconds", "trained_on", "history"  # of stage 1
+FORMAT = 4
 
 
 def write(path: str | Path, data: bytes) -> None:
@@ -49,7 +46,7 @@ def write(path: str | Path, data: bytes) -> None:
 def new_file_beside(path: Path) -> Path:
     """Make an ordinary file. On Windows, `tempfile` retries a refusal for hours, and hides its files."""
     new = path.with_name(f".{uuid.uuid4().hex}")
-    new.touch(exist_ok=False)
+    new.touch()
     return new
 
 
@@ -89,9 +86,8 @@ def save(learner: Learner, path: str | Path) -> None:
         "settings": {name: getattr(learner.settings, name) for name in learner.settings.about()},
         "weights": learner.state_dict(),
     }
-    content |= {name: getattr(learner, name) for name in RECORDS}
     buffer = io.BytesIO()
-    torch.save(content, buffer)
+    torch.save(content | learner.records(), buffer)
     write(path, buffer.getvalue())
 
 
@@ -107,19 +103,19 @@ def load(path: str | Path) -> Any:
         raise ValueError(f"{path} is cut off, damaged or not an hmcn checkpoint") from error
     require(version <= FORMAT, f"{path} has format {version}, from a newer hmcn: upgrade to read it")
 
-    if version < FORMAT or "scales.gamma" in saved["weights"]:  # an old critic, which was saved again
+    if version < 3 or "notes.own_units" in saved["weights"]:  # an old critic, which was saved again
         return import_module(".migration", __package__).rebuild(saved)
     learner = built(kind_of(saved["name"]), saved)
-    learner.load_state_dict(saved["weights"])
+    learner.load_state_dict(saved["weights"], strict=version > 3)  # in format 3, HMCN+ had no proposer
     return learner
 
 
-def built(kind: type[Learner], saved: dict[str, Any]) -> Any:
+def built(kind: type[Learner], saved: dict) -> Any:
     """Return the frozen learner that a checkpoint describes, without its weights."""
     n_observations, size = saved["shape"]
     actions = Continuous(size) if saved["continuous"] else Discrete(size)
     learner = kind(n_observations, actions, saved["horizon"], kind.settings_class(**saved["settings"]))
-    for name in RECORDS:
+    for name in learner.records():
         setattr(learner, name, saved[name])
     return learner.requires_grad_(False)
 

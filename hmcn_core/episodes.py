@@ -44,9 +44,6 @@ class Discrete:
     def __str__(self) -> str:
         return f"{self.size} actions"
 
-    def last_layer(self) -> nn.Module:
-        return nn.Softmax(-1)
-
     def random(self, n: int, rng: Generator) -> Array:
         return rng.integers(self.size, size=n)
 
@@ -56,8 +53,7 @@ class Discrete:
 
     def sample(self, outputs: Array, rng: Generator) -> Array:
         """Play the actor's policy. Gumbel noise makes the argmax a draw from the softmax."""
-        noise = rng.gumbel(size=outputs.shape)
-        return (outputs + noise).argmax(-1)
+        return self.mode(outputs + rng.gumbel(size=outputs.shape))
 
     def mode(self, outputs: Array) -> Array:
         return outputs.argmax(-1)
@@ -69,7 +65,7 @@ class Discrete:
     def log_policy(self, outputs: Tensor) -> Tensor:
         return outputs.mT.log_softmax(1).mT  # torch is much faster when the short axis is not last
 
-    def best(self, q_of: Callable[[Tensor], Tensor], n: int, rng: Generator) -> Array:
+    def best(self, q_of: Callable, n: int, rng: Generator) -> Array:
         """Return the action with the highest Q in each of n rows. `q_of` maps actions to Q [n, 1, C]."""
         return q_of(self.one_hot)[:, 0].numpy().argmax(-1)
 
@@ -84,9 +80,6 @@ class Continuous:
 
     def __str__(self) -> str:
         return f"continuous actions of size {self.size}"
-
-    def last_layer(self) -> nn.Module:
-        return nn.Tanh()
 
     def random(self, n: int, rng: Generator) -> Array:
         return rng.uniform(-1, 1, (n, self.size))
@@ -103,12 +96,10 @@ class Continuous:
     def support(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return outputs.tanh()[:, :, None], torch.ones(1)
 
-    def best(self, q_of: Callable[[Tensor], Tensor], n: int, rng: Generator) -> Array:
+    def best(self, q_of: Callable, n: int, rng: Generator) -> Array:
         return self.climb(q_of, torch.zeros(n, 1, self.size), False, rng)[:, 0].double().numpy()
 
-    def climb(
-        self, q_of: Callable[[Tensor], Tensor], actions: Tensor, briefly: bool, rng: Generator
-    ) -> Tensor:
+    def climb(self, q_of: Callable, actions: Tensor, briefly: bool, rng: Generator) -> Tensor:
         """Improve `actions` [N, B, A]. A round takes the best of some strides up dQ/da and some guesses."""
         for guesses in [3] if briefly else [32, 0, 0, 0]:
             start = actions.detach()[:, :, None].requires_grad_()
@@ -135,19 +126,17 @@ class RandomActions:
         self.rng = rng
         self.last = space.random(n, rng)
 
-    def mix(self, actions: Array, epsilon: float) -> tuple[Array, Array]:
-        """Replace each of `actions` with chance `epsilon`. Also return which ones were replaced."""
-        if epsilon == 0:
-            return actions, np.zeros(len(actions), bool)
-        replaced = self.rng.random(len(actions)) < epsilon
-        self.draw(actions, replaced)
-        mixed = actions.copy()
-        mixed[replaced] = self.last[replaced]
-        return mixed, replaced
+    def mix(self, actions: Array, epsilon: float) -> Array:
+        """Replace each of `actions` with chance `epsilon`."""
+        if epsilon > 0:
+            replaced = self.rng.random(len(actions)) < epsilon
+            self.draw(actions, replaced)
+            actions[replaced] = self.last[replaced]
+        return actions
 
     def draw(self, actions: Array, replaced: Array) -> None:
         redrawn = self.rng.random(len(actions)) >= self.sticky
-        self.last[redrawn] = self.space.random(int(redrawn.sum()), self.rng)
+        self.last[redrawn] = self.space.random(redrawn.sum(), self.rng)
 
 
 class RandomArms(RandomActions):
@@ -158,7 +147,7 @@ class RandomArms(RandomActions):
     def draw(self, actions: Array, replaced: Array) -> None:
         self.last = (self.pulls + self.rng.random((len(actions), self.space.size))).argmin(1)
         pulled = np.where(replaced, self.last, actions)
-        self.pulls = self.pulls + (pulled[:, None] == np.arange(self.space.size))
+        self.pulls = self.pulls + (pulled[:, None] == range(self.space.size))
 
 
 # --------------------------------------- Tasks and episodes ---------------------------------------
@@ -324,9 +313,7 @@ def random_policy(actions: Actions, rng: Generator) -> Policy:
     return lambda observations, playing: actions.random(len(observations), rng)
 
 
-def rounds(
-    family: Tasks, count: int, n: int, pool_size: int, rng: Generator
-) -> Iterator[tuple[Tasks, Array]]:
+def rounds(family: Tasks, count: int, n: int, pool_size: int, rng: Generator) -> Iterator[tuple]:
     """Yield `count` times a pool and n task numbers in it. If `pool_size` is 0, all tasks are new."""
     pool = family.sample(pool_size or count * n, rng)
     with closing(pool):

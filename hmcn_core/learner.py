@@ -8,6 +8,7 @@ from collections.abc import Callable, Sized
 from functools import partial
 from importlib import import_module
 from numbers import Real
+from statistics import fmean
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -45,7 +46,6 @@ class Stage2:
     """The learning of N new tasks. `adapt` or an `Agent` brings the steps, so it never meets a task."""
 
     shuffled = False  # teach each actor with the embedding of its neighbour, as `diagnose` does
-    live = False  # the steps come from an Agent, so `act` need not have chosen them
     counts_trials = True  # so it matters where one trial ends and the next begins
 
     def __init__(self, learner: Learner, n: int, settings: Any, rng: Generator) -> None:
@@ -55,6 +55,10 @@ class Stage2:
         self.k = torch.empty(n, 1, 0)  # the task embeddings so far, [N, 1, K], if the algorithm has them
         self.seen = Replay(n, learner.n_observations)
         self.trials = 0
+        self.start(n)
+
+    def start(self, n: int) -> None:
+        """Set up the N actors."""
 
     def teaching_k(self) -> Tensor:
         return self.k.roll(1, 0) if self.shuffled else self.k
@@ -94,9 +98,15 @@ class Learner(nn.Module):
         self.scales = self.new_scales(1)
         self.train_steps = 0
         self.train_seconds = 0.0
-        self.trained_on: dict[str, Any] = {}
-        self.history: list[dict[str, Any]] = []
+        self.trained_on: dict = {}
+        self.history: list[dict] = []
         self.build(settings.rng("first weights"))
+
+    def records(self) -> dict:
+        """Return what files keep of stage 1."""
+        return {
+            name: getattr(self, name) for name in ("train_steps", "train_seconds", "trained_on", "history")
+        }
 
     def new_scales(self, n: int) -> Scales:
         action_spread = self.actions.spread if self.settings.scaled else 1
@@ -134,9 +144,7 @@ class Learner(nn.Module):
         if preset != "default":
             learner.trained_on["preset"] = preset
         steps = learner.planned_steps()
-        require(
-            steps <= settings.max_steps, f"stage 1 would take {steps:,} steps: raise max_steps to allow it"
-        )
+        require(steps <= settings.max_steps, f"stage 1 would take {steps:,} steps: raise max_steps for that")
         learner.stage_2_settings({})
         return learner
 
@@ -150,7 +158,7 @@ class Learner(nn.Module):
         learner.train_seconds = time.perf_counter() - began
         return learner.requires_grad_(False)
 
-    def stage_2_settings(self, overrides: dict[str, Any]) -> Any:
+    def stage_2_settings(self, overrides: dict) -> Any:
         """Return the settings with `overrides`, which may change only those in STAGE_2."""
         settings = self.settings.but(**overrides)
         for name in overrides.keys() - self.STAGE_2:
@@ -168,6 +176,10 @@ class Critic(Learner):
     def evaluate(self, k: Tensor, states: Tensor, actions: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def inputs(self, steps: Steps) -> tuple[Tensor, Tensor]:
+        """Return the standard states [N, T, S] and the encoded actions [N, T, 1, A] of these steps."""
+        return self.scales.standard(steps.states), self.actions.encode(steps.actions)[:, :, None]
+
     def planned_steps(self) -> int:
         return self.settings.updates * self.settings.actors * self.settings.segment
 
@@ -184,17 +196,17 @@ class Critic(Learner):
 
     @torch.inference_mode(False)  # continuous actions climb a gradient
     @torch.no_grad()
-    def greedy_actions(self, k: Tensor, observations: Array, rng: Generator) -> Array:
+    def greedy_actions(self, k: Tensor, rng: Generator, observations: Array, *_: Array) -> Array:
         """Return the critic's best action in each row, for embeddings [rows, 1, K]."""
         states = self.scales.standard(torch.from_numpy(observations[:, None]))
         return self.actions.best(partial(self.evaluate, k, states), len(k), rng)
 
 
 def size_of(family: Tasks, name: str, low: int, high: int) -> int:
-    size = getattr(family, name, None)
-    if not (isinstance(size, Real) and size in range(low, high + 1)):
-        raise ValueError(f"{name} must be a whole number from {low} to {high}, not {size!r}")
-    return int(float(size))
+    size: Any = getattr(family, name, None)
+    rule = f"{name} must be a whole number from {low} to {high}, not {size!r}"
+    require(isinstance(size, Real) and size in range(low, high + 1), rule)
+    return int(size)
 
 
 def count_tasks(tasks: Tasks) -> int:
@@ -228,7 +240,7 @@ class Log:
         self.progress = progress
         self.done = 0
         self.losses: list[float] = []
-        self.status = Status(0.0)
+        self.status = Status(0)
 
     def end_update(self, steps: int, loss: Tensor | None = None) -> None:
         if loss is not None:
@@ -239,18 +251,15 @@ class Log:
         self.progress(self.status._replace(done=self.done / self.updates))
 
     def end_round(self, mean_return: float) -> None:
-        loss = float(np.mean(self.losses)) if self.losses else None
+        loss = fmean(self.losses) if self.losses else None
         self.losses = []
         self.status = Status(0.0, loss, mean_return)
-        history = self.learner.history
-        history.append({"update": self.done, "loss": loss, "return": mean_return})
-        if len(history) > 100:  # drop an entry where they lie closest together
-            gaps = np.diff([entry["update"] for entry in history[:-1]])
-            del history[1 + gaps.argmin()]
+        percent = (100 * self.done - 1) // self.updates  # each hundredth keeps its latest round
+        self.learner.history[percent:] = [{"update": self.done, "loss": loss, "return": mean_return}]
 
 
 def require_bounded(x: Tensor, whose: str) -> None:
-    if not x.detach().abs().max() < 1e12:
+    if not x.abs().max() < 1e12:
         raise FloatingPointError(f"the {whose} diverged: lower its learning rate or gamma")
 
 

@@ -6,7 +6,7 @@ Shapes: N tasks, T steps, B states, S observations, C candidate actions.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -17,18 +17,12 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from .episodes import Actions, Array, Policy, Steps, floats
+from .episodes import Actions, Array, Discrete, Policy, Steps, floats
 
 # A critic with k filled in: standard states [N, B, S] and encoded actions [..., C, A] -> Q [N, B, C].
 QFunction = Callable[[Tensor, Tensor], Tensor]
 
 ONE_CALL_AT_A_TIME = threading.RLock()
-
-
-def use_one_core() -> None:
-    """Set this process up for small nets, which more threads and fresh memory pages only slow."""
-    torch.set_num_threads(1)
-    np.empty(31 << 20, np.uint8)  # once this is freed, glibc keeps smaller blocks instead of remapping them
 
 
 @contextmanager
@@ -40,7 +34,8 @@ def library_call() -> Iterator[None]:
         threads = torch.get_num_threads()
         dtype = torch.get_default_dtype()
         try:
-            use_one_core()
+            torch.set_num_threads(1)  # more would only slow such small nets
+            np.empty(31 << 20, np.uint8)  # once this is freed, glibc stops remapping smaller blocks
             torch.set_default_dtype(torch.float32)
             yield
         finally:
@@ -49,6 +44,11 @@ def library_call() -> Iterator[None]:
 
 
 # --------------------------------------------- Layers ---------------------------------------------
+
+
+def buffer(start: object) -> Tensor:
+    """Return numbers that a checkpoint keeps, and that no gradient changes."""
+    return nn.Buffer(floats(start))
 
 
 def initialise(layer: nn.Module, fan_in: int, rng: Generator) -> None:
@@ -64,9 +64,8 @@ class LSTM(nn.LSTM):
     def __init__(self, inputs: int, width: int, rng: Generator) -> None:
         super().__init__(inputs, width, batch_first=True, device="meta")
         initialise(self, width, rng)
-        self.get_parameter("bias_ih_l0").data[width : 2 * width] += (
-            2  # or else early steps fade within a few more
-        )
+        biases = self.get_parameter("bias_ih_l0").data
+        biases[width : 2 * width] += 2  # or else early steps fade within a few more
 
     def read(self, x: Tensor, valid: Tensor, memory: tuple[Tensor, Tensor]) -> tuple[Tensor, tuple]:
         """Return the outputs for `x` [N, T, inputs], and the memory after each row's last valid step."""
@@ -81,7 +80,7 @@ class LSTM(nn.LSTM):
 class MLP(nn.Sequential):
     """Linear layers of these sizes, with a ReLU between each two."""
 
-    def __init__(self, sizes: Sequence[int], rng: Generator) -> None:
+    def __init__(self, sizes: list[int], rng: Generator) -> None:
         layers: list[nn.Module] = []
         for inputs, outputs in pairwise(sizes):
             layers += [nn.Linear(inputs, outputs, device="meta"), nn.ReLU(inplace=True)]
@@ -105,12 +104,12 @@ class MLP(nn.Sequential):
 class Stack:
     """N separate ReLU networks that run as one. Row i of `weights` is all of network i."""
 
-    sizes: Sequence[int]
+    sizes: list[int]
     weights: Tensor
     actions: Actions  # what the outputs stand for, if the networks are actors
 
     @staticmethod
-    def fresh(sizes: Sequence[int], n: int, actions: Actions, rng: Generator) -> Stack:
+    def fresh(sizes: list[int], n: int, actions: Actions, rng: Generator) -> Stack:
         """Initialise as nn.Linear does, but with a last layer near 0: a new actor prefers no action."""
         bounds = np.array(sizes[:-1]) ** -0.5
         bounds[-1] /= 100
@@ -163,14 +162,15 @@ class Stack:
     @library_call()
     def module(self, i: int) -> nn.Sequential:
         """Return actor i as plain torch, from an observation to probabilities or to the action."""
-        net = nn.Sequential(*MLP(self.sizes, np.random.default_rng(0)), self.actions.last_layer())
+        net = nn.Sequential(*MLP(self.sizes, np.random.default_rng(0)))
+        net.append(nn.Softmax(-1) if isinstance(self.actions, Discrete) else nn.Tanh())
         nn.utils.vector_to_parameters(self.weights[i].detach(), net.parameters())
         for parameter in net.parameters():
             parameter.data = parameter.data.clone()  # so that no two share memory
         return net
 
 
-def count_weights(sizes: Sequence[int]) -> list[int]:
+def count_weights(sizes: list[int]) -> list[int]:
     return [(inputs + 1) * outputs for inputs, outputs in pairwise(sizes)]
 
 
@@ -184,14 +184,12 @@ class Scales(nn.Module):
     change [S], the reward, the termination and the value. Until the first `update`, they change nothing.
     """
 
-    def __init__(self, n_observations: int, action_spread: float, rng: Generator, n: int = 1) -> None:
+    def __init__(self, n_observations: int, action_spread: float, rng: Generator, n: int) -> None:
         super().__init__()
         self.size = n_observations
-        self.reward_column = 2 * n_observations
-        self.stop_column = self.reward_column + 1
-        self.mean: Tensor = nn.Buffer(torch.zeros(n, 1, 2 * n_observations + 3))
-        self.spread: Tensor = nn.Buffer(torch.ones_like(self.mean))
-        self.action_spread: Tensor = nn.Buffer(floats(action_spread))
+        self.mean = buffer(torch.zeros(n, 1, 2 * n_observations + 3))
+        self.spread = buffer(self.mean + 1)
+        self.action_spread = buffer(action_spread)
         self.moments = Moments()
 
         # Whatever would grow with the square of S works on a random sketch of at most 16 numbers.
@@ -199,13 +197,12 @@ class Scales(nn.Module):
         sketch = np.eye(n_observations, self.n_changes)
         if n_observations > 16:
             sketch = rng.normal(0, n_observations**-0.5, sketch.shape)
-        self.sketch: Tensor = nn.Buffer(floats(sketch))
+        self.sketch = buffer(sketch)
 
     @staticmethod
     def columns(steps: Steps) -> Tensor:
         """Return all columns but the value, [N, T, 2 S + 2]."""
-        outcomes = torch.stack([steps.rewards, steps.terminated], -1)
-        return torch.cat([steps.states, steps.next_states - steps.states, outcomes], -1)
+        return torch.dstack([steps.states, steps.next_states - steps.states, steps.rewards, steps.terminated])
 
     def update(self, steps: Steps, gamma: float) -> None:
         n = len(self.mean)  # with n = 1, all tasks count as one
@@ -216,19 +213,20 @@ class Scales(nn.Module):
         self.mean = floats(np.dstack([mean, value]))
         self.spread = floats(np.dstack([spread, value_spread]))
 
-    def guess_values(self, gamma: float | Array) -> tuple[Array, Array, Array]:
+    def guess_values(self, gamma: float | Array) -> tuple[Array, ...]:
         """Return the mean and the spread of values, and how much one step can change a return.
 
         Values are never seen. So this takes a stream of such rewards as were seen, which stops as often as
         episodes terminate. Its return varies with the rewards and with the time of the stop.
         """
-        reward = self.moments.mean[..., self.reward_column]
-        stop = self.moments.mean[..., self.stop_column]
+        reward = self.moments.mean[..., -2]
+        stop = self.moments.mean[..., -1]
         length = 1 / (1 - gamma * (1 - stop))  # the mean of the discounted number of steps
         relative_variance = stop * (1 - stop) / (1 - gamma**2 * (1 - stop))  # of that number, roughly
-        noise = np.sqrt(self.moments.variance[..., self.reward_column] + reward**2 * relative_variance)
-        if_constant = np.where(reward != 0, abs(reward), 1)  # then any unit will do
-        noise = np.where(noise > 0, noise, if_constant)
+        noise = np.sqrt(self.moments.variance[..., -2] + reward**2 * relative_variance)
+        noise = np.select(
+            [noise > 0, reward != 0], [noise, abs(reward)], 1
+        )  # for a constant, any unit will do
         spread = noise * (length + 1) / 2  # between one step's noise and that of all steps
         return reward * length, spread, noise
 
@@ -252,12 +250,12 @@ class Scales(nn.Module):
 
     @property
     def reward_spread(self) -> Tensor:
-        return self.spread[..., self.reward_column]
+        return self.spread[..., -3]
 
     @property
     def stop(self) -> Tensor:
         """The share of steps that terminate, over all tasks."""
-        return self.mean[0, 0, self.stop_column]
+        return self.mean[0, 0, -2]
 
 
 class Moments:

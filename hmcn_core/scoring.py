@@ -1,10 +1,10 @@
 """Testing any learner on new tasks: `adapt` scores it, and `diagnose` says why."""
 
-from __future__ import annotations
-
 import copy
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -13,18 +13,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from .episodes import (
-    Actions,
-    Array,
-    Discrete,
-    Episodes,
-    Policy,
-    Tasks,
-    closing,
-    random_policy,
-    require,
-    rollout,
-)
+from .episodes import Array, Episodes, Policy, Tasks, closing, floats, random_policy, require, rollout
 from .learner import Critic, Learner, Progress, Status, count_tasks, ignore, shape_of
 from .nets import Stack, count_weights, library_call
 from .settings import Settings
@@ -47,20 +36,22 @@ class Run:
         return self.task_scores.mean(1)
 
 
-def chunks(tasks: Tasks, order: Array, weights: int = 0) -> list[Array]:
-    """Split the task numbers, so that memory stays flat and few environments are open at once."""
+def chunks(tasks: Tasks, order: Array, weights: int = 0) -> Iterator[Array]:
+    """Split the task numbers, and close each chunk: memory stays flat, and few environments are open."""
     size, actions, horizon = shape_of(tasks)
     per_task = (horizon + 1000) * (10 * size + 20 * actions.size + 100) + 8 * weights  # floats, roughly
     most = 32 if callable(getattr(tasks, "close", None)) else 256 if horizon == 1 else 128
     fitting = np.clip(2e8 // per_task, 3, most)  # so each chunk has two to swap k
-    return np.array_split(order, math.ceil(len(order) / fitting))
+    for task in np.array_split(order, math.ceil(len(order) / fitting)):
+        with closing(tasks):
+            yield task
 
 
-def score(policy: Policy, tasks: Tasks, task: Array, repeats: int, rng: Generator) -> tuple[Array, Array]:
-    """Return each task's mean return, and how often it terminated. These episodes teach nothing."""
+def score(policy: Policy, tasks: Tasks, task: Array, repeats: int, rng: Generator) -> Array:
+    """Return each task's mean return, and how often it terminated, [2, N]. These episodes teach nothing."""
     episodes = Episodes(tasks, task.repeat(repeats), rng)
     terminations = episodes.finish(policy)
-    return episodes.returns.reshape(-1, repeats).mean(1), terminations.reshape(-1, repeats).mean(1)
+    return np.reshape([episodes.returns, terminations], (2, -1, repeats)).mean(2)
 
 
 def declares(tasks: Tasks, method: str) -> bool:
@@ -73,12 +64,13 @@ def declares(tasks: Tasks, method: str) -> bool:
     return getattr(tasks, method, None) is not None
 
 
-def exact_rewards(tasks: Any, task: Array, actions: Actions, size: int, rng: Generator) -> Array | None:
+def exact_rewards(tasks: Any, task: Array, rng: Generator) -> Array | None:
     """Return the tasks' `expected_rewards` [N, A], if they have them and 10,000 pulls bear them out."""
-    if not declares(tasks, "expected_rewards") or not isinstance(actions, Discrete) or size > 1000:
+    if not declares(tasks, "expected_rewards"):
         return None
+    size, actions, _ = shape_of(tasks)
     claimed = np.array(tasks.expected_rewards(task.copy()), float)
-    if claimed.shape != (len(task), actions.size) or not np.isfinite(claimed).all():
+    if claimed.shape != (len(task), getattr(tasks, "n_actions", 0)) or size > 1000:
         return None
     rows = np.resize(np.arange(len(task)), 10_000)
     episodes = Episodes(tasks, task[rows], rng)
@@ -90,18 +82,9 @@ def exact_rewards(tasks: Any, task: Array, actions: Actions, size: int, rng: Gen
     expected = claimed[rows, pulled]
     errors = episodes.returns - expected
     for sample in errors, errors * (expected - expected.mean()):
-        if abs(sample.mean()) > 5 * standard_error(sample):
+        if not abs(sample.mean()) <= 5 * standard_error(sample):  # nor if it is NaN
             return None
     return claimed
-
-
-def exact_score(
-    actors: Stack, tasks: Tasks, task: Array, rewards: Array, rng: Generator
-) -> tuple[Array, Array]:
-    """Return what `score` would in the long run, for one-step tasks with these expected `rewards`."""
-    states = torch.from_numpy(Episodes(tasks, task, rng).observations)
-    probabilities = actors(states[:, None])[:, 0].softmax(-1)
-    return (probabilities.numpy() * rewards).sum(1), np.ones(len(task))
 
 
 @library_call()
@@ -127,7 +110,7 @@ def adapt(
 
     budget = settings.trials
     scored = [trial for trial in range(budget + 1) if trial < 5 or trial % 5 == 0 or trial == budget]
-    scores, terminated = np.empty((2, len(scored), n))
+    scores, terminated = outcomes = np.ones((2, len(scored), n))
     trial_returns = np.empty((budget, n))
     sizes = learner.actor_sizes(settings)
     weights = torch.empty(n, sum(count_weights(sizes)))
@@ -139,24 +122,23 @@ def adapt(
     for task in chunks(tasks, order, weights.shape[1]):
         stage_2 = learner.stage_2(len(task), settings, rng)
         stage_2.shuffled = shuffled
-        with closing(tasks):
-            rewards = exact_rewards(tasks, task, actions, size, score_rng)
-            for trial in range(budget + 1):  # Table 2, line 2
-                if trial > 0:
-                    episodes = Episodes(tasks, task, rng)
-                    stage_2.learn(rollout(episodes, stage_2.act))
-                    trial_returns[trial - 1, task] = episodes.returns
-                if trial in scored:
-                    actors = stage_2.taught_actors()
-                    row = scored.index(trial)
-                    if rewards is None:
-                        policy = actors.policy(score_rng)
-                        outcome = score(policy, tasks, task, settings.score_episodes, score_rng)
-                    else:
-                        outcome = exact_score(actors, tasks, task, rewards, score_rng)
-                    scores[row, task], terminated[row, task] = outcome
-                done += len(task)
-                progress(Status(done / n / (budget + 1)))
+        rewards = exact_rewards(tasks, task, score_rng)
+        for trial in range(budget + 1):  # Table 2, line 2
+            if trial > 0:
+                episodes = Episodes(tasks, task, rng)
+                stage_2.learn(rollout(episodes, stage_2.act))
+                trial_returns[trial - 1, task] = episodes.returns
+            if trial in scored:
+                actors = stage_2.taught_actors()
+                row = scored.index(trial)
+                if rewards is None:
+                    policy = actors.policy(score_rng)
+                    outcomes[:, row, task] = score(policy, tasks, task, settings.score_episodes, score_rng)
+                else:  # what `score` would give in the long run
+                    logits = actors.outputs(Episodes(tasks, task, score_rng).observations)
+                    scores[row, task] = (floats(logits).softmax(1).numpy() * rewards).sum(1)
+            done += len(task)
+            progress(Status(done / n / (budget + 1)))
         weights[task] = actors.weights
         embeddings.append(stage_2.k[:, 0])
 
@@ -168,33 +150,26 @@ def adapt(
 def random_scores(tasks: Tasks, settings: Settings) -> Array:
     """Return the score of the uniformly random policy on each task."""
     rng = settings.rng("random policy")
-    size, actions, _ = shape_of(tasks)
+    _, actions, _ = shape_of(tasks)
+    policy = random_policy(actions, rng)
     scores = np.empty(len(tasks))
     for task in chunks(tasks, np.arange(len(tasks))):
-        with closing(tasks):
-            rewards = exact_rewards(tasks, task, actions, size, rng)
-            if rewards is None:
-                scores[task], _ = score(
-                    random_policy(actions, rng), tasks, task, settings.score_episodes, rng
-                )
-            else:
-                scores[task] = rewards.mean(1)
+        if (rewards := exact_rewards(tasks, task, rng)) is None:
+            scores[task], _ = score(policy, tasks, task, settings.score_episodes, rng)
+        else:
+            scores[task] = rewards.mean(1)
     return scores
 
 
-@library_call()
 def greedy_scores(critic: Critic, tasks: Tasks, embeddings: Tensor, settings: Settings) -> Array:
     """Return each task's score when the critic plays its own best action."""
-
-    def policy(observations: Array, playing: Array) -> Array:
-        return critic.greedy_actions(k, observations, rng)
-
     rng = settings.rng("scoring")
     scores = np.empty(len(tasks))
     for task in chunks(tasks, np.arange(len(tasks))):
         k = embeddings[task.repeat(settings.score_episodes), None]
-        with closing(tasks):
-            scores[task], _ = score(policy, tasks, task, settings.score_episodes, rng)
+        scores[task], _ = score(
+            partial(critic.greedy_actions, k, rng), tasks, task, settings.score_episodes, rng
+        )
     return scores
 
 
@@ -242,9 +217,7 @@ def judge(actor: Array, greedy: Array, shuffled: Array, random: Array) -> tuple[
 
     # An actor lags if it loses a tenth of what its critic gains.
     gained = (greedy - (shuffled if helps else random)) / unit
-    lags = clearly_above(greedy, actor, 0.1 * gained.mean())
-
-    if lags:
+    if clearly_above(greedy, actor, 0.1 * gained.mean()):
         return inferred, "The actor lags behind its critic: raise adapt_steps."
     if inferred:
         return True, "The task is inferred: an actor taught with another task's embedding does clearly worse."

@@ -20,7 +20,7 @@ OF_ONE_LEARNER = dict.fromkeys(["scaled", "actor_rate"], "is a setting of HMCN o
 OF_ONE_LEARNER |= dict.fromkeys(
     ["sines", "trace", "gap", "momentum", "curiosity", "kept_states"], f"is a setting of HMCN+: {UPGRADE}"
 )
-RETIRED = dict.fromkeys(
+ADVICE = OF_ONE_LEARNER | dict.fromkeys(
     ["regression", "myopia", "orthogonal", "guided", "imitate"],
     f"is built into HMCN+: remove it, and {UPGRADE}",
 )
@@ -35,7 +35,7 @@ def setting(default: Value, meaning: str, low: float = 0, high: float = 1, **pap
 class Settings:
     """What every learner has. Each setting checks its own limits."""
 
-    family_tables: ClassVar[tuple[str, ...]]  # where a family keeps its own values for this learner
+    family_tables: ClassVar[tuple]  # where a family keeps its own values for this learner
     has_preset: ClassVar[bool] = True
 
     seed: int = setting(0, "seed of all randomness", 0, 2**31)
@@ -49,7 +49,7 @@ class Settings:
             value = getattr(self, name)
             kind = type(getattr(type(self), name))
             low, high = about["limits"]
-            allowed = (Real if kind is float else Integral, np.bool_)
+            allowed = Real if kind is float else Integral, np.bool_
             if not (isinstance(value, allowed) and low <= value <= high):
                 number = f"number from {low} to {high}"
                 wanted = {bool: "bool", int: f"whole {number}", float: number}[kind]
@@ -57,7 +57,7 @@ class Settings:
             object.__setattr__(self, name, kind(value))  # checkpoints hold no numpy scalars
 
     @classmethod
-    def about(cls) -> dict[str, Mapping[str, Any]]:
+    def about(cls) -> dict[str, Mapping]:
         """Return what `setting` said of each name. A subclass may give one a plain new default."""
         declared = {
             spec.name: spec.metadata for base in cls.__mro__[:-1] for spec in fields(base) if spec.metadata
@@ -68,7 +68,7 @@ class Settings:
     def of(cls: type[Self], family: object, preset: str = "default", **overrides: Any) -> Self:
         """Return the defaults, overridden in turn by the family, the preset and the caller."""
         require(preset in ("default", "paper"), f"preset must be default or paper, not {preset!r}")
-        values: dict[str, Any] = {}
+        values: dict = {}
         for table in cls.family_tables:
             values |= cls.set_by(family, table)
         if preset == "paper":
@@ -78,20 +78,19 @@ class Settings:
         return cls().but(**values | overrides)
 
     @classmethod
-    def set_by(cls, family: object, table: str) -> dict[str, Any]:
+    def set_by(cls, family: object, table: str) -> dict:
         """Return one of a family's dicts of settings, without those that only the other learner has."""
         values = getattr(family, table, {})
         known = cls.about()
         for name in values.keys() - known.keys() - OF_ONE_LEARNER.keys():
-            why = RETIRED.get(name, "is no setting there")
+            why = ADVICE.get(name, "is no setting there")
             raise ValueError(f"{type(family).__name__}.{table} has {name!r}, which {why}")
         return {name: values[name] for name in values if name in known}
 
     @classmethod
     def refuse_others(cls, names: Iterable[str]) -> None:
-        advice = OF_ONE_LEARNER | RETIRED
-        for name in (advice.keys() & names) - cls.about().keys():
-            raise ValueError(f"{name} {advice[name]}")
+        for name in (ADVICE.keys() & names) - cls.about().keys():
+            raise ValueError(f"{name} {ADVICE[name]}")
 
     def but(self: Self, **overrides: Any) -> Self:
         self.refuse_others(overrides)

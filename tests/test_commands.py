@@ -12,11 +12,13 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from toys import Ticks
 
 import hmcn
 import hmcn_plus
 from hmcn import baselines, envs, experiments, stats
 from hmcn.commands import animations, jobs, paper, plots, results, subcommands, tables, tasks, terminal
+from hmcn_core import Status
 
 ROOT = Path(__file__).parents[1]
 BRIEF = "--updates 3 --test-tasks 4 --trials 2 --adapt-steps 2"
@@ -145,7 +147,7 @@ def test_help_leads_with_a_few_flags_and_explains_every_setting(command, capsys,
         command(f"{module.__name__} --help")
     text = capsys.readouterr().out
     first = text[: text.index("\nsettings:")]
-    assert first.count("\n  --") <= 14
+    assert first.count("\n  --") <= 15
     assert ("HMCN+" in text) == (module is hmcn_plus)
     for name in module.Settings.about():
         assert "--" + name.replace("_", "-") in text
@@ -153,8 +155,8 @@ def test_help_leads_with_a_few_flags_and_explains_every_setting(command, capsys,
 
 def test_the_progress_line_shows_what_is_known(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    terminal.ProgressLine("one")(SimpleNamespace(done=0.5, loss=0.25, mean_return=12.0))
-    terminal.ProgressLine("two")(SimpleNamespace(done=0.5, loss=None, mean_return=None))
+    terminal.ProgressLine("one")(Status(0.5, 0.25, 12.0))
+    terminal.ProgressLine("two")(Status(0.5))
     shown = capsys.readouterr().err
     assert "one 50%, 0 s left, loss 0.25, return 12 " in shown
     assert "two 50%, 0 s left " in shown
@@ -296,6 +298,7 @@ def test_compare_names_what_is_wrong(no_training):
 
 def test_workers_follow_the_usable_cores(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0}, raising=False)
     monkeypatch.setattr(sys, "argv", ["experiments", "paper"])
     assert subcommands.parse().workers == 1
@@ -361,7 +364,7 @@ def test_ctrl_c_leaves_no_traceback_and_no_worker(tmp_path, matplotlib, monkeypa
 
 def test_the_unit_of_a_test_is_the_seed_and_constant_scores_are_survived():
     result = result_of({"hmcn": [[10, 200], [20, 200], [40, 200]], "ac": [[0, 200], [2, 200], [4, 200]]})
-    tests = tables.welch_tests(result, "hmcn")
+    tests = tables.welch_tests(result, "hmcn", ["ac"], "two-sided")
     t, df, p = stats.welch_ttest([105, 110, 120], [100, 101, 102])
     assert tests["ac", "curve mean"] == (t, df, 2 * p)
     assert tests["ac", "final"].pvalue == 1
@@ -420,7 +423,7 @@ def test_one_run_draws_its_result(command, matplotlib):
 
 @pytest.mark.parametrize("task", ["bandit", "cartpole", "{own}:Corridor"])
 def test_watch_and_embeddings_draw(command, monkeypatch, matplotlib, own, task):
-    monkeypatch.setattr(animations, "steps_to_show", lambda episodes: [0, 1000])
+    monkeypatch.setattr(animations, "MOST_FRAMES", 2)
     line = f"--task '{task.format(own=own)}' {BRIEF}"
     command(f"experiments watch {line}")
     command(f"experiments embeddings {line} --plot k.png")
@@ -428,19 +431,18 @@ def test_watch_and_embeddings_draw(command, monkeypatch, matplotlib, own, task):
     assert Path("k.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_scene_keeps_limits_that_hold_every_frame(matplotlib, monkeypatch):
-    def limits(figure, draw, frames):
-        found = set()
-        for frame in frames:
-            draw(frame)
-            found |= {axes.get_xlim() for axes in figure.axes}
-        return found
+def test_an_animation_shows_each_step_within_limits_that_hold_them_all(matplotlib):
+    class Drifting(Ticks):
+        def scene(self, task, observations, step):
+            return [(10 * observations[step], [0], "o")]
 
-    monkeypatch.setattr(animations, "animate", limits)
-    left = animations.Episode("before", np.array([[0], [-5], [0]]), np.zeros(2))
-    right = animations.Episode("after", np.array([[0], [9]]), np.zeros(1))
-    ((low, high),) = animations.scenes("", lambda task, seen, step: [(seen[step], [0], "o")], [left, right])
-    assert low < -5 and high > 9
+    task = Drifting().given([9])
+    panels = plots.new_figure("", 2).axes
+    frames = animations.episodes(panels, hmcn.HMCN.untrained(task, trials=1), task)
+    assert [frame[0].get_xdata()[0] for frame in frames] == [0, 10, 20, 30]
+    assert frames[-1][-1].get_text() == "after 1 trials: step 3, return 3"
+    low, high = panels[0].get_xlim()
+    assert low < 0 and high > 30
 
 
 def bandit_with(**members):

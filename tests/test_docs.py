@@ -31,7 +31,7 @@ def tiny_budgets(monkeypatch, small_maml):
 
     monkeypatch.setattr(hmcn_core.Settings, "of", classmethod(tiny))
     monkeypatch.setattr(jobs, "run_plan", lambda plan, seeds, workers, *store: run_plan(plan, 2, 1, *store))
-    monkeypatch.setattr(animations, "steps_to_show", lambda episodes: [0, 1])
+    monkeypatch.setattr(animations, "MOST_FRAMES", 2)
     for family in envs.CartPole, envs.MountainCar, envs.Navigation:
         monkeypatch.setattr(family, "horizon", 5)
 

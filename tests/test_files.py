@@ -184,8 +184,8 @@ def test_a_file_that_is_no_result_is_named(command, text):
 
 def scores(store, seeds=1, task="bandit", **overrides):
     job = jobs.Job("hmcn", Task(task), dict(updates=3, test_tasks=4, trials=2, adapt_steps=2) | overrides)
-    found = jobs.run_plan({"one": {"hmcn": job}}, seeds, 1, store)
-    return found["one"]["results"]["hmcn"]["scores"]
+    (result,) = jobs.run_plan([{"hmcn": job}], seeds, 1, store)
+    return result["results"]["hmcn"]["scores"]
 
 
 def test_stored_runs_are_kept_and_never_mixed_with_other_settings(tmp_path, monkeypatch):
@@ -219,7 +219,7 @@ def test_a_stored_run_is_not_used_after_the_users_file_changes(tmp_path):
 
 
 def test_a_stored_run_depends_on_every_file_of_the_library():
-    files = {file.resolve() for file in jobs.library_files()}
+    files = {file.resolve() for file in jobs.LIBRARY}
     assert files >= {
         *ROOT.glob("hmcn*.py"),
         *ROOT.glob("hmcn_core/*.py"),

@@ -20,9 +20,9 @@ seeds = st.integers(0, 2**31)
 
 def decided_actors(critic, n, seed=0):
     """Fresh actors, moved far from the uniform policy."""
-    nets, random = hmcn.fresh_actors(critic, n, critic.settings, np.random.default_rng(seed))
-    nets.weights.data *= 8
-    return hmcn.Actors(nets, critic.scales, random)
+    actors = hmcn.Actors(critic, n, critic.settings, np.random.default_rng(seed))
+    actors.nets.weights.data *= 8
+    return actors
 
 
 def read(critic, *segments):

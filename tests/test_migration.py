@@ -1,4 +1,4 @@
-"""Files that releases 0.1.1 and 0.2.0 wrote, beside the k, Q and scores that those got from them."""
+"""Files that releases 0.1.1, 0.2.0 and 0.3.0 wrote, beside the k, Q and scores that those got from them."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import hmcn
+from bench.exact import FinedCorridor
 from bench.families import UnevenCorridors
 from hmcn import envs, experiments
 from hmcn.commands import results
@@ -16,7 +17,12 @@ from hmcn_core import Steps
 ONE = Path(__file__).parent / "data/format-1"
 TWO = Path(__file__).parent / "data/format-2"
 EXPECTED_1 = json.loads((ONE / "expected.json").read_text())
-EXPECTED_2 = json.loads((TWO / "expected.json").read_text())
+THREE = Path(__file__).parent / "data/format-3"
+LATER = {
+    folder / f"{name}.pt": expected
+    for folder in (TWO, THREE)
+    for name, expected in json.loads((folder / "expected.json").read_text()).items()
+}
 
 
 def opened_whole(file, tmp_path):
@@ -24,7 +30,7 @@ def opened_whole(file, tmp_path):
     hmcn.save(hmcn.load(file), tmp_path / "again")
     learner = hmcn.load(tmp_path / "again")
     old = torch.load(file, weights_only=True)
-    kept = vars(learner.settings) | learner.trained_on["retired_settings"]
+    kept = vars(learner.settings) | learner.trained_on.get("retired_settings", {})
     assert old["settings"].items() <= kept.items()
     assert (learner.train_steps, learner.train_seconds) == (old["train_steps"], old["train_seconds"])
     assert learner.history == old.get("history", [])
@@ -64,24 +70,22 @@ def test_a_critic_of_format_1_still_teaches():
     assert hmcn.adapt(critic, envs.Bandit(4).sample(300, seed=1)).scores[-1] > 0.44
 
 
-@pytest.mark.parametrize("name", EXPECTED_2)
-def test_format_2_gives_the_same_k_and_q_and_scores_as_it_did(name, tmp_path):
-    task, algorithm, variant = name.split("-")
-    expected = EXPECTED_2[name]
-    learner = opened_whole(TWO / f"{name}.pt", tmp_path)
+@pytest.mark.parametrize("file", LATER, ids=lambda file: f"{file.parent.name}-{file.stem}")
+def test_formats_2_and_3_give_the_same_k_and_q_and_score_as_they_did(file, tmp_path):
+    task, algorithm, variant = file.stem.split("-")
+    expected = LATER[file]
+    learner = opened_whole(file, tmp_path)
     if "k" in expected:
-        assert learner.name == algorithm + "+" * (variant in ("default", "lstm"))
+        assert learner.name == algorithm + "+" * (file.parent == TWO and variant in ("default", "lstm"))
         steps = Steps(**{key: torch.tensor([column]) for key, column in expected["steps"].items()})
         k = embedding(learner, steps)
         actions = torch.tensor([[-0.5, 0.2], [0.9, 0.1]]) if task == "navigation" else None
         q = learner(learner.scales.standard(steps.states[:, :3]), k, actions)
         np.testing.assert_allclose(k[0, 0], expected["k"], atol=1e-3)
         np.testing.assert_allclose(q[0], expected["q"], rtol=1e-3, atol=1e-3)
-    family = UnevenCorridors() if task == "uneven" else envs.named(task)[0]
+    family = (envs.TASKS | {"uneven": UnevenCorridors, "fined": FinedCorridor})[task]()
     tasks = family.sample(expected["tasks"], 1)
-    seeds = range(
-        3 if algorithm == "maml" else 1
-    )  # the stored score is a mean of three, and MAML's vary most
+    seeds = range(3 if algorithm == "maml" else 1)  # the stored score is a mean of three
     scores = [hmcn.adapt(learner, tasks, trials=expected["trials"], seed=seed).scores[-1] for seed in seeds]
     assert np.mean(scores) > expected["score"] - 0.1 * abs(expected["score"])
 

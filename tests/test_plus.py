@@ -132,36 +132,72 @@ def test_the_regression_is_a_ridge_regression_on_all_steps_so_far():
 
 @given(seeds)
 @settings(max_examples=5)
-def test_the_explorers_covariance_is_the_inverse_of_the_gram_matrix(seed):
+def test_the_explorers_covariance_follows_its_own_steps_as_the_regression_will(seed):
     rng = np.random.default_rng(seed)
     critic = untrained(POLES, basic_outputs=4)
-    explorer = hmcn_plus.Explorer(critic.new_context(2), critic.settings, rng)
-    features = torch.tensor(rng.normal(size=(2, 30, 4))).float()
-    for step in features.split(1, 1):
-        explorer.shrink_covariance((step @ explorer.root)[:, 0].numpy())
-    torch.testing.assert_close(
-        explorer.root @ explorer.root.mT, (torch.eye(4) + features.mT @ features).inverse()
-    )
+    context = critic.new_context(3)
+    explorer = hmcn_plus.Explorer(context, 1, rng)
+    steps = core.rollout(core.Episodes(POLES.sample(3), np.arange(3), rng), explorer.act)
+    features = critic.judge(explorer.k, *critic.inputs(steps))[1][:, :, 0] * steps.valid[..., None]
+    context.read(steps)
+    expected = (torch.eye(4) + features.mT @ features).inverse()
+    torch.testing.assert_close(explorer.covariance, expected)
+    torch.testing.assert_close(context.covariance.float(), expected)
+
+
+def test_the_gradient_through_the_regression_matches_finite_differences():
+    critic = hmcn_plus.HMCNPlus.untrained(Corridor(), basic_outputs=4)
+    steps = play(Corridor().sample(2), 12)
+    bias = critic.basic_critic[-1].bias
+
+    def fit(nudge):
+        bias.data[0] += nudge
+        return context_after(critic, steps).embedding()[..., critic.settings.embedding :].sum()
+
+    (gradient,) = torch.autograd.grad(fit(0), bias)
+    assert gradient[0].item() == pytest.approx((fit(0.01) - fit(-0.02)).item() / 0.02, rel=0.02)
+
+
+def test_random_play_has_the_share_epsilon_and_some_long_runs():
+    stage_1 = hmcn_plus.Stage1(untrained(envs.Bandit(100), actors=500, curiosity=0))
+    stage_1.start_round()
+    policy = stage_1.policy(0.3)
+    strayed = []
+    for _ in range(200):
+        policy(np.ones((500, 1), np.float32), np.ones(500, bool))
+        strayed.append(np.where(stage_1.straying, stage_1.random, -1))
+    late = np.array(strayed[-12:])
+    assert np.mean(late >= 0) == pytest.approx(0.3, abs=0.03)
+    assert 1 <= np.sum((late == late[0]).all(0) & (late[0] >= 0)) < 25
 
 
 # Targets and teaching
 
 
-def tabular(table, gammas, stretch, trace):
-    """A critic whose Q is a table [states, actions, discounts] over one-hot states."""
+def tabular_targets(table, steps, gamma, stretch, trace, noise=0.0):
+    """Return Q and its targets, where Q is a table [states, actions, heads] over one-hot states."""
 
-    def judge(k, states, actions):
-        return actions @ torch.einsum("nbs,sag->nbag", states, table), None, None
+    def search(k, states, rng):
+        return None, torch.einsum("nbs,sag->nbag", states, table), None
 
-    return SimpleNamespace(
-        judge=judge,
-        fines_in_q=lambda k, actions: torch.zeros(()),
-        scales=SimpleNamespace(standard=lambda states: states),
-        actions=core.Discrete(table.shape[1]),
-        gammas=torch.tensor(gammas),
+    critic = SimpleNamespace(
+        search=search,
+        gammas=torch.tensor(gamma),
+        values=torch.full((3, 3), noise),
         stretch=stretch,
         settings=SimpleNamespace(trace=trace),
     )
+    _, judged, _ = search(None, steps.states, None)
+    q = judged.take_along_dim(steps.actions[..., None, None], 2)[:, :, 0]
+    return q, hmcn_plus.targets(critic, steps.states, q, judged, steps, None)
+
+
+@pytest.mark.parametrize(("worse", "slip"), [(10, 0), (8, 1), (-1000, 3)])
+def test_only_the_cautious_head_expects_a_slip_and_a_fine_counts_as_no_more(worse, slip):
+    steps = play(Table([[0, 0]], [[0, 0]], horizon=2).sample(1), 2)
+    table = torch.tensor([10.0, worse]).view(1, 2, 1).expand(1, 2, 3)
+    _, targets = tabular_targets(table, steps, 0.5, stretch=1, trace=0, noise=3.0)
+    assert targets[0].tolist() == [[5, 5 - slip / 2, 5]] * 2
 
 
 def test_targets_bootstrap_at_a_time_limit_from_the_state_before_the_reset_and_never_at_an_end():
@@ -170,8 +206,8 @@ def test_targets_bootstrap_at_a_time_limit_from_the_state_before_the_reset_and_n
     steps = steps._replace(
         states=one_hot[steps.states[..., 0].long()], next_states=one_hot[steps.next_states[..., 0].long()]
     )
-    critic = tabular(torch.tensor([0.0, 10, 20, 30]).view(4, 1, 1).expand(4, 2, 1), [0.5], stretch=1, trace=0)
-    targets = hmcn_plus.targets(critic, None, torch.zeros(2, 6, 1), steps, None)
+    table = torch.tensor([0.0, 10, 20, 30]).view(4, 1, 1).expand(4, 2, 3)
+    _, targets = tabular_targets(table, steps, 0.5, stretch=1, trace=0)
     assert targets[..., 0].tolist() == [[6, 11, 16] * 2, [6, 1] * 3]
 
 
@@ -188,14 +224,12 @@ def test_the_targets_keep_the_order_of_actions_that_value_iteration_gives(seed):
         truth = mdp.rewards + 0.9 * np.where(following < 0, 0, truth.max(1)[following])
 
     steps = play(mdp.sample(40), 8, seed)
-    table = torch.zeros(3, 3, 1)
+    table = torch.zeros(3, 3, 3)
     stretch = 1 / (1 - hmcn_plus.Settings.gap * (1 - steps.terminated.float().mean()))
-    critic = tabular(table, [0.9], stretch, hmcn_plus.Settings.trace)
     cells = steps.states[..., None] * torch.eye(3)[steps.actions][:, :, None]  # [N, T, states, actions]
     for _ in range(150):
-        q = torch.einsum("ntsa,sag->ntg", cells, table)
-        errors = hmcn_plus.targets(critic, None, q, steps, rng) - q
-        table += 0.8 * torch.einsum("ntsa,ntg->sag", cells / cells.sum((0, 1)), errors)
+        q, targets = tabular_targets(table, steps, 0.9, stretch, hmcn_plus.Settings.trace)
+        table += 0.8 * torch.einsum("ntsa,ntg->sag", cells / cells.sum((0, 1)), targets - q)
 
     learned = table[..., 0].numpy()
     assert learned.max(1) == pytest.approx(truth.max(1), abs=0.02)
@@ -210,6 +244,19 @@ def test_continuous_imitation_climbs_to_the_top_of_q():
     critic.evaluate = lambda k, states, actions: -(actions - torch.tensor([-0.6, 2])).square().sum(-1)
     actor = hmcn_plus.adapt(critic, family.sample(1), trials=5).actors.module(0)
     assert actor(torch.zeros(2)).tolist() == pytest.approx([-0.6, 1], abs=0.03)
+
+
+def test_the_proposer_learns_the_best_action_among_many_numbers():
+    class Aim(envs.Navigation):
+        action_size = 8
+        horizon = 1
+
+        def step(self, task, state, action, rng):
+            return state, -np.square(action - 0.5).sum(1), np.ones(len(task), bool), False
+
+    critic = hmcn_plus.meta_train(Aim(), updates=60, actors=16, segment=8)
+    proposal = critic.propose(critic.new_context(1).embedding(), torch.zeros(1, 1, 2)).tanh()
+    assert (proposal - 0.5).abs().mean() < 0.2  # untrained, it is 0.5 away
 
 
 def test_teaching_gives_the_critic_no_gradient():
