@@ -6,8 +6,6 @@
 Shapes: N tasks, B steps of a task, S observations, A actions, P weights of a policy.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +20,7 @@ from torch.autograd import grad
 import hmcn
 import hmcn_core as core
 import hmcn_plus
-from hmcn_core import Array, Discrete, Stack, Steps, require, require_bounded, setting
+from hmcn_core import Array, Stack, Steps, require, require_bounded, setting
 
 
 @dataclass(frozen=True)
@@ -98,8 +96,7 @@ class FromScratch(hmcn.Stage2):
         space = self.learner.actions
         self.critics = Stack.fresh([size + space.size, self.settings.basic_width, 1], n, space, self.rng)
         self.adam = hmcn.Adam([self.critics.weights])
-        self.discrete = isinstance(space, Discrete)
-        self.widths = [size, 1 if self.discrete else space.size, 1, size, 1]
+        self.widths = [size, 1 if space.discrete else space.size, 1, size, 1]
         self.replay = core.Replay(n, sum(self.widths))
 
     def q_function(self, states: Tensor, actions: Tensor) -> Tensor:
@@ -124,7 +121,7 @@ class FromScratch(hmcn.Stage2):
 
     def recall(self) -> Steps:
         states, actions, rewards, next_states, stops = self.replay.sample(32, self.rng).split(self.widths, -1)
-        if self.discrete:
+        if self.learner.actions.discrete:
             actions = actions[..., 0].long()
         terminated = stops[..., 0] > 0
         return Steps(states, actions, rewards[..., 0], next_states, terminated, terminated, terminated | True)
@@ -144,7 +141,7 @@ class Batch(NamedTuple):
     weight: Tensor  # [N, B], sums to 1 for each task; 0 in the padding
     advantage: Tensor  # [N, B], standardised for each task
 
-    def first(self, n: int) -> Batch:
+    def first(self, n: int) -> "Batch":
         return Batch(*(column[:n] for column in self))
 
 
@@ -190,8 +187,7 @@ class MAML(core.Learner):
 
     def build(self, rng: Generator) -> None:
         self.sizes = [self.n_observations, 100, 100, self.actions.size]
-        fresh = Stack.fresh(self.sizes, 1, self.actions, rng)
-        self.start = nn.Parameter(fresh.weights)  # [1, P]
+        self.start = nn.Parameter(Stack.fresh(self.sizes, 1, self.actions, rng).weights)  # [1, P]
 
     def actor_sizes(self, settings: Settings) -> list[int]:
         return self.sizes
@@ -219,19 +215,19 @@ class MAML(core.Learner):
 
     def explore(self, actors: Stack, rng: Generator, observations: Array, playing: Array) -> Array:
         outputs = actors.outputs(observations)
-        if not isinstance(self.actions, Discrete):
+        if not self.actions.discrete:
             outputs = rng.normal(outputs, NOISE)
         return self.actions.sample(outputs, rng)
 
     def log_likelihood(self, outputs: Tensor, actions: Tensor) -> Tensor:
         """Return the log-probability that `explore` takes encoded `actions`, [N, B], up to a constant."""
-        if isinstance(self.actions, Discrete):
+        if self.actions.discrete:
             return (actions * self.actions.log_policy(outputs)).sum(-1)
         return -self.divergence(actions.clamp(-0.9999999, 0.9999999).atanh(), outputs)
 
     def divergence(self, old: Tensor, new: Tensor) -> Tensor:
         """Return the KL divergence of `explore` between two sets of outputs, [N, B]."""
-        if isinstance(self.actions, Discrete):
+        if self.actions.discrete:
             old = self.actions.log_policy(old)
             return (old.exp() * (old - self.actions.log_policy(new))).sum(-1)
         return (new - old).square().sum(-1) / (2 * NOISE**2)
@@ -306,25 +302,26 @@ class MAML(core.Learner):
         n, trials = self.batch_sizes()
         weights = self.start.expand(n, -1)  # a view, so it follows the outer steps
 
-        def play(pool: core.Tasks, task: Array, weights: Tensor, rng: Generator = rng) -> Steps:
+        def play(weights: Tensor, rng: Generator = rng) -> Steps:
+            """Play this round's tasks."""
             episodes = core.Episodes(pool, task.repeat(trials), rng)
             steps = core.rollout(episodes, partial(self.explore, self.exported(weights), rng))
             self.train_steps += int(steps.valid.sum())
             return steps
 
-        for pool, task in core.rounds(family, settings.maml_updates, n, settings.train_tasks, rng):
+        for pool, task in core.rounds(family, settings.maml_updates, n, settings.train_tasks, rng):  # noqa: B007
             if self.train_steps + 2 * n * trials * self.horizon > settings.max_steps:
                 break
             if settings.scaled and log.done == 0:
-                self.scales.update(play(pool, task, weights), settings.gamma)
-            before = self.batch([play(pool, task, weights)], n)
+                self.scales.update(play(weights), settings.gamma)
+            before = self.batch([play(weights)], n)
             if not self.settings.maml_rate:
-                self.measure_rate(weights, before, partial(play, pool, task))
+                self.measure_rate(weights, before, play)
             adapted = self.inner_step(weights, before).detach()
-            steps = play(pool, task, adapted)
+            steps = play(adapted)
             after = self.batch([steps], n)
             self.outer_step(before, after, self.stack(adapted)(after.states))
-            log.end_update(steps=0)  # `play` has counted them
+            log.end_update()
             log.end_round(steps.rewards.sum(1).mean().item())
 
     def measure_rate(self, weights: Tensor, before: Batch, play: Callable) -> None:
@@ -333,8 +330,7 @@ class MAML(core.Learner):
         earned = []
         for rate in RATES:
             self.settings = self.settings.but(maml_rate=rate)
-            rng = self.settings.rng("stage 2")  # every rate gets the same luck
-            steps = play(self.inner_step(weights, before), rng)
+            steps = play(self.inner_step(weights, before), self.settings.rng("stage 2"))  # with the same luck
             earned.append(steps.rewards.view(n, -1).sum(1))
         lead = torch.stack(earned) - earned[0]  # [rates, N]
         sure_lead = lead.mean(1) - 3 * lead.std(1) / n**0.5  # less three standard errors
@@ -356,7 +352,7 @@ class InnerSteps(core.Stage2):
     def play_from(self, weights: Tensor) -> None:
         self.base = weights
         self.players = self.learner.exported(weights)
-        self.rollouts: list[Steps] = []
+        self.rollouts: list = []
 
     def act(self, observations: Array, playing: Array) -> Array:
         return self.learner.explore(self.players, self.rng, observations, playing)
@@ -388,8 +384,8 @@ class InnerSteps(core.Stage2):
 
 # --------------------------------------- All five algorithms ---------------------------------------
 
-KINDS = ActorCritic, MAML, MetaCritic, hmcn.HMCN, hmcn_plus.HMCNPlus
-ALGORITHMS: dict[str, type[core.Learner]] = {kind.name: kind for kind in KINDS}
+KINDS: tuple = ActorCritic, MAML, MetaCritic, hmcn.HMCN, hmcn_plus.HMCNPlus
+ALGORITHMS = {kind.name: kind for kind in KINDS}
 load = core.load
 
 

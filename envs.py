@@ -24,6 +24,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -34,11 +35,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Array = NDArray[Any]
+Array = np.ndarray
 Step = tuple[Array, Array, Array, Any]  # state, reward, terminated, truncated
-Scene = list[tuple]  # xs, ys, matplotlib format
 Range = float | tuple[float, float]  # one value, or the ends of a uniform distribution
 F = TypeVar("F", bound="Family")
 
@@ -63,12 +63,12 @@ class Family:
     paper_settings: dict = {}  # further ones under the preset "paper"
     baseline_settings: dict = {}  # further ones for AC and MAML
     params: Array = np.empty(0)  # [tasks, ...], hidden from learners
-    columns: tuple[str, ...] = ()  # the names of a task's parameters, if it is a row of them
+    columns: tuple = ()  # the names of a task's parameters, if it is a row of them
 
     def check(self, params: Array) -> None:
         """Raise ValueError unless each row of `params` is a task of this family."""
 
-    def labels(self) -> dict[str, Array]:
+    def labels(self) -> dict:
         """By name, the parameters that differ between these tasks."""
         return {name: values for name, values in zip(self.columns, self.params.T) if np.ptp(values)}
 
@@ -156,7 +156,7 @@ class Bandit(Family):
     def best_scores(self) -> Array:
         return self.params.max(1)
 
-    def labels(self) -> dict[str, Array]:
+    def labels(self) -> dict:
         return {"best arm": self.params.argmax(1)}
 
 
@@ -186,8 +186,7 @@ class CartPole(Family):
         self.settings = dict(updates=200 if reversed else 150, adapt_steps=32)
         if not reversed:  # then one controller suits all, and it is quickly learned
             self.baseline_settings = dict(maml_updates=40)
-        ends = [np.broadcast_to(bounds, 2) for bounds in (length, mass, 1)]
-        self.check(np.column_stack(ends))
+        self.check(np.column_stack(np.broadcast_arrays(length, mass, [1, 1])))  # the ends of the ranges
 
     def draw(self, n: int, rng: Generator) -> Array:
         motor = np.where(rng.random(n) < self.reversed, -1.0, 1.0)
@@ -221,7 +220,7 @@ class CartPole(Family):
         fell = abs(state[:, 2]) > math.radians(12)
         return state, np.ones(len(task)), off_track | fell, False
 
-    def scene(self, task: int, observations: Array, step: int) -> Scene:
+    def scene(self, task: int, observations: Array, step: int) -> list:
         """The track, the pole and the cart."""
         x, _, angle, _ = observations[step]
         along = np.array([0, 2 * self.params[task, 0]])
@@ -281,7 +280,7 @@ class MountainCar(Family):
         height = self.params[task, 0]
         return np.arcsin((height - 0.55) / 0.45) / 3
 
-    def scene(self, task: int, observations: Array, step: int) -> Scene:
+    def scene(self, task: int, observations: Array, step: int) -> list:
         """The hills, the goal and the car."""
         parts = {"k-": np.linspace(-1.2, 0.6), "g*": self.goal(task), "C0o": observations[step, 0]}
         return [(x, self.ground(x), style) for style, x in parts.items()]
@@ -292,7 +291,7 @@ class Walk(Family):
 
     columns = "goal x", "goal y"
     plus_settings = dict(adapt_steps=96)
-    square: tuple[float, float]  # the ends of each axis in a scene
+    square: Range  # the ends of each axis in a scene
 
     def check(self, params: Array) -> None:
         require(np.isfinite(params), "the goal's x and y must be finite")
@@ -300,7 +299,7 @@ class Walk(Family):
     def reset(self, task: Array, rng: Generator) -> Array:
         return np.zeros((len(task), 2))
 
-    def scene(self, task: int, observations: Array, step: int) -> Scene:
+    def scene(self, task: int, observations: Array, step: int) -> list:
         """The square, the goal, the path so far and the walker at its end."""
         square = np.take(self.square, [[0, 1, 1, 0, 0], [0, 0, 1, 1, 0]])
         path = observations[: step + 1].T
@@ -325,13 +324,13 @@ class Gridworld(Walk):
     moves = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
 
     def draw(self, n: int, rng: Generator) -> Array:
-        cells = np.ndindex(self.size, self.size)
-        goals = [cell for cell in cells if max(cell) > 1]
+        goals = [cell for cell in np.ndindex(self.size, self.size) if max(cell) > 1]
         return rng.choice(goals, n)
 
     def check(self, params: Array) -> None:
-        on_grid = np.isin(params, range(self.size))
-        require(on_grid, f"the goal's x and y must be whole numbers from 0 to {self.size - 1}")
+        require(
+            np.isin(params, range(self.size)), f"the goal's x and y must be whole numbers below {self.size}"
+        )
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
         state = state + self.moves[action]  # [rows, 2]
@@ -342,9 +341,8 @@ class Gridworld(Walk):
 
     def best_scores(self) -> Array:
         """The return of walking straight to the goal and staying there."""
-        distance = self.params.sum(axis=1, dtype=float)
-        misses = (distance - 1).clip(0, self.horizon)
-        return (self.horizon - misses) - 0.1 * misses
+        misses = (self.params.sum(1) - 1.0).clip(0, self.horizon)
+        return self.horizon - 1.1 * misses
 
 
 class Navigation(Walk):
@@ -376,8 +374,7 @@ class Navigation(Walk):
         """The return of closing the gap on each axis at full speed."""
         reach = 0.1 * np.arange(1, self.horizon + 1)
         gaps = abs(self.params[:, :, None]) - reach  # [tasks, 2, steps]
-        distances = np.linalg.norm(gaps.clip(min=0), axis=1)
-        return -distances.sum(1)
+        return -np.linalg.norm(gaps.clip(0), axis=1).sum(1)
 
 
 class Gym(Family):
@@ -405,7 +402,7 @@ class Gym(Family):
         self.make = make
         self.horizon_given = horizon
         self.pool = Pool()
-        self.bounds_seen: set[bytes] = set()  # up to two; the family shares this with its sets of tasks
+        self.bounds_seen: set = set()  # the family shares this with its sets of tasks
 
         with closing(self):
             first, *_ = probes = [self.build(seed) for seed in PROBES]
@@ -486,7 +483,7 @@ class Gym(Family):
         with self.pool:
             self.pool = Pool()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict:
         """A copy or a pickle, and so each set of tasks, starts without environments."""
         return vars(self) | {"pool": Pool()}
 
@@ -498,8 +495,7 @@ class Gym(Family):
         if hasattr(env, "close"):
             self.pool.callback(env.close)
         require(isinstance(env, gymnasium.Env), f"make must return one gymnasium.Env, not {type(env)}")
-        shared = id(env.unwrapped) in self.pool.built
-        require(not shared, "make returned a shared environment: each call must build a new one")
+        require(id(env.unwrapped) not in self.pool.built, "make returned a shared environment, not a new one")
         self.pool.built.add(id(env.unwrapped))
         check_env(env)
         return Worker(env)
@@ -512,10 +508,9 @@ class Gym(Family):
             require(ours == theirs, f"all tasks must have the same {name}, but there are {ours} and {theirs}")
         cause = f"a task's time limit is {worker.limit}, above the {self.horizon} of the first few"
         require(worker.limit <= self.horizon or self.horizon_given, f"{cause}: pass Gym(make, horizon=...)")
-        if len(self.bounds_seen) < 2:
-            self.bounds_seen.add(worker.bounds.tobytes())
+        self.bounds_seen.add(worker.bounds.tobytes())
 
-    def moves(self, action: Array, bounds: list[Array]) -> list[Any]:
+    def moves(self, action: Array, bounds: list[Array]) -> list:
         """Each row's action as an environment with those bounds takes it."""
         space = self.action_space
         if self.discrete:
@@ -569,11 +564,11 @@ class Pool(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.workers: dict[int, list[Worker]] = defaultdict(list)  # by task
-        self.built: set[int] = set()  # the id of each innermost environment
+        self.workers: dict[int, list] = defaultdict(list)  # by task
+        self.built: set = set()  # the id of each innermost environment
 
 
-def layers(env: Any) -> list[Any]:
+def layers(env: Any) -> list:
     """An environment's wrappers from the outside in, and the innermost environment."""
     from gymnasium import Wrapper
 
@@ -605,25 +600,17 @@ def check_env(env: Any) -> None:
     for layer in layers(env):
         kinds = [type(value).__name__ for value in vars(layer).values()]
         if "RunningMeanStd" in kinds and getattr(layer, "update_running_mean", True):
-            cause = f"{type(layer).__name__} keeps running statistics, which restart in each new environment"
-            raise ValueError(f"{cause}: remove it, as the learners scale their own inputs")
+            raise ValueError(
+                f"remove {type(layer).__name__}: its running statistics restart in each environment"
+            )
 
 
 def layout(space: Any) -> str:
     """In one line, what all tasks' spaces must share: everything but the bounds of a Box."""
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Box):
-        return f"Box({space.shape}, {space.dtype})"
-    if isinstance(space, spaces.Dict):
-        parts = [f"{key}: {layout(part)}" for key, part in space.items()]
-        return f"Dict({', '.join(parts)})"
-    if isinstance(space, spaces.Tuple):
-        return f"Tuple({', '.join(map(layout, space))})"
-    return " ".join(repr(space).split())
+    return re.sub(r"(?<=Box\()[^(]*|\n", "", repr(space))
 
 
-TASKS: dict[str, Callable[..., Family]] = {
+TASKS: dict[str, Callable] = {
     "bandit": Bandit,
     "cartpole": partial(CartPole, length=(1, 8)),
     "cartpole-mass": partial(CartPole, mass=(1, 3)),

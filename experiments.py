@@ -26,7 +26,7 @@ def compare(
     test_family: Any = None,
     workers: int = 1,
     **settings: Any,
-) -> dict[str, Any]:
+) -> dict:
     """Train and test each algorithm with each seed, and return the dict that `--json` would hold.
 
     `family` is a family of tasks, or a string that `--task` accepts. The test tasks come from

@@ -195,7 +195,7 @@ class Actors:
 
         # In one step nothing builds up, so nothing sticks. A random arm is one of the least pulled.
         one_step = learner.horizon == 1
-        kind = core.RandomArms if one_step and isinstance(self.space, core.Discrete) else core.RandomActions
+        kind = core.RandomArms if one_step and self.space.discrete else core.RandomActions
         self.random = kind(n, self.space, 0 if one_step else settings.sticky, rng)
 
     def act(self, epsilon: float, observations: ndarray, playing: ndarray) -> ndarray:
@@ -287,7 +287,8 @@ class Stage1:
 
                 # 12, 13, 14: train the meta-critic, the basic critic and the task-specified network.
                 optimiser.descend(loss, self.rate(log.done))
-                log.end_update(steps.valid.numel(), loss)
+                log.end_update(loss)
+                self.critic.train_steps += steps.valid.numel()
             log.end_round(self.episodes.mean_return())
 
     def start_round(self) -> None:

@@ -14,7 +14,6 @@ if __name__ == "__main__":  # no traceback for a Ctrl-C while torch loads
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -27,15 +26,13 @@ from torch import Tensor
 
 if TYPE_CHECKING or __package__ in (None, "", __name__):
     import hmcn
-    import hmcn_core as core
 else:  # pasted into a package
     from . import hmcn
-    from . import hmcn_core as core
 
+core = hmcn.core
 setting = core.setting
 buffer = core.buffer
 Steps = core.Steps
-Search = tuple[Tensor, Tensor, Tensor]  # the candidates [..., C, A], their Q [N, B, C, G] and their features
 
 G = 3  # heads of Q: one looks far ahead, one does so with caution, and one looks near
 RADII = np.vstack([0, 0.3, 0.6, 1, 2, 2])  # how far continuous candidates stray from the proposal
@@ -60,7 +57,7 @@ class Settings(hmcn.Settings):
     adapt_rate: float = 0.03
     adapt_steps: int = 384
     epsilon: float = 0.05
-    sticky: float = 0.05
+    sticky: float = 0.9
     scaled: bool = field(default=True, init=False)  # these two are no settings here
     actor_rate: float = field(default=0.0, init=False)
 
@@ -102,7 +99,7 @@ class HMCNPlus(hmcn.HMCN):
         self.basic_critic = core.MLP([n_seen + self.actions.size, settings.basic_width, n_basic], rng)
         self.summary = core.MLP([2 * n_weights, settings.task_width, settings.embedding], rng)
         self.meta_critic = core.MLP([n_basic + self.n_outcomes + settings.embedding, *hidden, G], rng)
-        if isinstance(self.actions, core.Continuous):  # it learns where to seek the best action
+        if not self.actions.discrete:  # it learns where to seek the best action
             sizes = [n_seen + settings.embedding, settings.basic_width, self.actions.size]
             self.proposer = core.MLP(sizes, rng)
 
@@ -162,10 +159,13 @@ class HMCNPlus(hmcn.HMCN):
         """Guess the best continuous action, before its tanh, [N, B, 1, A]."""
         return self.proposer(self.with_sines(states), k[:, :, None, : self.settings.embedding])
 
-    def search(self, k: Tensor, observations: Tensor, rng: Generator) -> Search:
-        """Judge all the actions, or a few around the proposal (amortised Q-learning, Van de Wiele 2020)."""
+    def search(self, k: Tensor, observations: Tensor, rng: Generator) -> tuple[Tensor, ...]:
+        """Return candidate actions [..., C, A], their Q [N, B, C, G] and their features.
+
+        Continuous ones lie around the proposal (amortised Q-learning, Van de Wiele et al. 2020).
+        """
         states = self.scales.standard(observations)
-        if isinstance(self.actions, core.Discrete):
+        if self.actions.discrete:
             candidates = self.actions.one_hot
         else:
             offsets = RADII * rng.standard_normal((len(k), 1, len(RADII), self.actions.size))
@@ -179,7 +179,11 @@ class HMCNPlus(hmcn.HMCN):
         return super().planned_steps() + (64 + 4 * self.horizon) * max(16, self.settings.actors)
 
     def stage_1(self, family: core.Tasks, progress: core.Progress) -> None:
-        Stage1(self).run(family, progress)
+        stage = Stage1(self)
+        stage.survey(family)
+        stage.run(family, progress)
+        if self.horizon > 1:
+            stage.choose_head()
 
     def stage_2(self, n: int, settings: hmcn.Settings, rng: Generator) -> core.Stage2:
         return Stage2(self, n, settings, rng)
@@ -194,7 +198,8 @@ class Units:
     def __init__(self, critic: HMCNPlus, n: int) -> None:
         self.critic = critic
         self.first = torch.full((n, 1), torch.nan)  # [N, 1], the reward from which the others are measured
-        self.largest = self.logs = self.count = self.shift = torch.zeros(n, 1)
+        self.largest = self.logs = self.count = torch.zeros(n)
+        self.shift = torch.zeros(n, 1)
         self.unit = torch.ones(n, 1)
 
     def deviations(self, steps: Steps) -> Tensor:
@@ -202,18 +207,20 @@ class Units:
         critic = self.critic
         rewards = steps.rewards + critic.actions.encode(steps.actions) @ critic.fines
         self.first = rewards[:, :1].where(self.first.isnan(), self.first)
-        return (rewards - self.first * critic.even) * steps.valid
+        deviations = rewards - self.first * critic.even
+        real = deviations.abs() > 1e-6 * steps.rewards.abs()  # the rest are errors of rounding
+        return deviations * real * steps.valid
 
     def update(self, steps: Steps) -> Steps:
         """Take in the steps, and return them in the tasks' units."""
         critic = self.critic
         deviations = self.deviations(steps)
         size = deviations.abs()
-        self.largest = self.largest.maximum(size.amax(1, keepdim=True))
-        self.logs = self.logs + torch.xlogy(size > 0, size).sum(1, keepdim=True)
-        self.count = self.count + (size > 0).sum(1, keepdim=True)
+        self.largest = self.largest.maximum(size.amax(1))
+        self.logs = self.logs + torch.xlogy(size > 0, size).sum(1)
+        self.count = self.count + size.count_nonzero(1)
         typical = (self.logs / self.count).exp()  # the geometric mean of those that are not 0
-        self.sizes = torch.cat([self.largest, typical], 1)
+        self.sizes = torch.stack([self.largest, typical], 1)
 
         # A task's scale shows in both sizes. A goal that was found, or is far away, shows in only one.
         excess = (self.sizes / critic.sizes).amin(1, keepdim=True)
@@ -274,6 +281,8 @@ class Explorer:
     Each action gets a bonus for the regression's uncertainty about it (LinUCB, Li et al. 2010).
     """
 
+    asked = b""  # the last observations
+
     def __init__(self, context: Context, curiosity: float, rng: Generator) -> None:
         self.critic = critic = context.critic
         self.rng = rng
@@ -284,10 +293,9 @@ class Explorer:
 
         # Where a step ends the episode, trying a rival tells more about whether to switch.
         self.favourite_share = 1 - 0.5 * critic.scales.stop.item()
-        self.asked = b""
 
     def act(self, observations: ndarray, playing: ndarray) -> ndarray:
-        discrete = isinstance(self.critic.actions, core.Discrete)
+        discrete = self.critic.actions.discrete
         if observations.tobytes() != self.asked or not discrete:  # a bandit asks the same at every pull
             self.asked = observations.tobytes()
             self.search = self.critic.search(self.k, torch.from_numpy(observations[:, None]), self.rng)
@@ -295,7 +303,7 @@ class Explorer:
         rows = np.arange(len(playing))
         values = q.numpy()[:, 0, :, self.head]  # [N, C]
         directions = features[:, 0].bmm(self.covariance).numpy()  # [N, C, F]
-        variances = abs(np.einsum("ncf,ncf->nc", directions, features.numpy()[:, 0]))
+        variances = abs(np.einsum("ncf,ncf->nc", directions, features[:, 0].numpy()))
         uncertainty = np.sqrt(variances)
         uncertainty[rows, values.argmax(1)] *= self.favourite_share
         choice = (values + self.bonus * uncertainty).argmax(1)
@@ -326,7 +334,7 @@ def critic_loss(critic: HMCNPlus, k: Tensor, steps: Steps, searches: list, rng: 
     # Terminations are mostly rare and hard to foresee, so their error would be noise.
     squares = (outcomes[:, :, 0] - critic.outcomes(steps)).square().mean((0, 1))
     loss = loss + squares[:-2].mean() + squares[-2]
-    if isinstance(critic.actions, core.Discrete):
+    if critic.actions.discrete:
         return loss
     favourites = torch.cat(candidates, 1).take_along_dim(judged[..., :1].argmax(2, True), 2)
     return loss + imitation(critic.propose(k, states), favourites).mean()
@@ -374,12 +382,13 @@ class Adam:
     It is written out because the first use of torch.optim imports for a second, a quarter of a short run.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], momentum: float, orthogonal: bool = False) -> None:
-        self.parameters = list(parameters)
+    count = 0
+
+    def __init__(self, parameters: list, momentum: float, orthogonal: bool = False) -> None:
+        self.parameters = parameters
         self.momentum = momentum
         self.orthogonal = orthogonal
-        self.moments = [torch.zeros(2, *parameter.shape) for parameter in self.parameters]
-        self.count = 0
+        self.moments = [torch.zeros(2, *parameter.shape) for parameter in parameters]
 
     def descend(self, loss: Tensor, rate: float) -> None:
         gradients = torch.autograd.grad(loss, self.parameters)
@@ -419,12 +428,6 @@ class Stage1(hmcn.Stage1):
     context: Context  # type: ignore[assignment]
     updates = 0
 
-    def run(self, family: core.Tasks, progress: core.Progress) -> None:
-        self.survey(family)
-        super().run(family, progress)
-        if self.critic.horizon > 1:
-            self.choose_head()
-
     def survey(self, family: core.Tasks) -> None:
         """Play at random for an episode or more, to measure how the family pays and how far to look ahead."""
         critic = self.critic
@@ -442,7 +445,7 @@ class Stage1(hmcn.Stage1):
         shortest = np.clip(min(longest, critic.horizon) / 2, 1, 10)
         critic.gammas = core.floats(1 - 1 / np.array([longest, longest, shortest]))
 
-        if isinstance(critic.actions, core.Discrete):
+        if critic.actions.discrete:
             best = torch.full((n, critic.actions.size), -torch.inf)  # each action's best reward in each task
             best.scatter_reduce_(1, steps.actions, steps.rewards, "amax")
             critic.fines = (best.amax(1, keepdim=True) - best).amin(0).nan_to_num(posinf=0)
@@ -469,25 +472,28 @@ class Stage1(hmcn.Stage1):
         n = self.settings.actors
         self.context = Context(self.critic, n)
         self.latest: Steps | None = None
-        self.sticky = self.settings.sticky ** self.rng.exponential(size=n)  # so runs of any length occur
-        self.random = self.critic.actions.random(n, self.rng)
+
+        # Lasting random moves find late rewards, but spoil good play. So ever fewer tasks have them, except
+        # in one step, where they teach what few different pulls can tell.
+        progress = self.updates / self.settings.updates * (self.critic.horizon > 1)
+        sticky = self.settings.sticky * (np.arange(n) / n < 0.5 - progress)
+        self.random = core.RandomActions(n, self.critic.actions, sticky, self.rng)
         self.straying = np.ones(n, bool)
 
     def policy(self, epsilon: float) -> core.Policy:
         if self.latest:  # they are read only now, so that their features carry a gradient
             self.context.read(self.latest)
         self.explorer = Explorer(self.context, self.settings.curiosity, self.rng)
-        self.searches: list[Search] = []
+        self.searches: list = []
         return partial(self.act, epsilon)
 
     def act(self, epsilon: float, observations: ndarray, playing: ndarray) -> ndarray:
         """Play epsilon-greedily, where the choice to stray lasts as long as the action (Dabney 2021)."""
         actions = self.explorer.act(observations, playing)
         self.searches.append(self.explorer.search)
-        (redrawn,) = np.nonzero(self.rng.random(len(actions)) >= self.sticky)
-        self.random[redrawn] = self.critic.actions.random(len(redrawn), self.rng)
-        self.straying[redrawn] = self.rng.random(len(redrawn)) < epsilon
-        actions[self.straying] = self.random[self.straying]
+        redrawn = self.random.draw()
+        self.straying[redrawn] = self.rng.random(redrawn.sum()) < epsilon
+        actions[self.straying] = self.random.last[self.straying]
         return actions
 
     def learn(self, steps: Steps) -> Tensor:
@@ -496,7 +502,6 @@ class Stage1(hmcn.Stage1):
         if critic.even and not ends_together(steps):
             self.measure_pay(even=False)
         steps = self.context.units.update(steps)
-        loss = critic_loss(critic, self.explorer.k, steps, self.searches, self.rng)
         self.measure_scales(steps)
 
         # Replace some of the kept states, at first all. So they span a run of any length.
@@ -505,10 +510,10 @@ class Stage1(hmcn.Stage1):
         count = math.ceil(3 * len(kept) / (self.updates + 2))
         states = steps.states.flatten(0, 1)
         kept[self.rng.permutation(len(kept))[:count]] = states[self.rng.integers(len(states), size=count)]
-        return loss
+        return critic_loss(critic, self.explorer.k, steps, self.searches, self.rng)
 
     def optimiser(self) -> core.Optimiser:
-        return Adam(self.critic.parameters(), self.settings.momentum, orthogonal=True)
+        return Adam([*self.critic.parameters()], self.settings.momentum, orthogonal=True)
 
     def rate(self, update: int) -> float:
         """A shorter run needs larger steps, and a longer one smaller ones."""
@@ -526,7 +531,7 @@ class Stage1(hmcn.Stage1):
                 episodes = core.Episodes(tasks, self.episodes.task, rng)
                 episodes.finish(Explorer(self.context, 0, rng).act)
             self.critic.train_steps += int(episodes.clock.sum())
-            scores[head] = np.mean(episodes.returns[:, None] / self.context.units.unit.numpy())
+            scores[head] = np.mean(episodes.returns / self.context.units.unit.numpy().T)
         self.critic.chosen.fill_(max(scores, key=scores.__getitem__))
 
 
@@ -573,7 +578,7 @@ class Stage2(core.Stage2):
             self.taught = self.trials
             self.teach()
         actors = self.actors.unscaled(self.learner.scales)
-        if self.taught and isinstance(actors.actions, core.Discrete):
+        if self.taught and actors.actions.discrete:
             for part in actors.layers()[-1]:  # it learned soft targets, and should play its favourite
                 part *= 100
         return actors
@@ -591,7 +596,7 @@ class Stage2(core.Stage2):
         for step in range(total):
             batch = self.rng.integers(size, size=min(size, 64))
             outputs = self.actors(states[:, batch])
-            if isinstance(space, core.Discrete):
+            if space.discrete:
                 losses = -targets[:, batch] * space.log_policy(outputs)
             else:
                 losses = imitation(outputs, targets[:, batch])
@@ -614,7 +619,7 @@ class Stage2(core.Stage2):
         q_function = partial(self.learner.evaluate, k)
         space = self.actors.actions
         parts = states.split(32, 1)
-        if isinstance(space, core.Continuous):
+        if not space.discrete:
             best = []
             for part in parts:
                 proposal = self.learner.propose(k, part)[:, :, 0].tanh()

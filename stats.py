@@ -4,8 +4,6 @@ Samples must be independent. To compare learning algorithms, pass one number for
 the tasks and episodes of one run share a trained network, so they are not.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 
@@ -68,13 +66,12 @@ def t_interval(sample: ArrayLike, confidence: float = 0.95) -> tuple[float, floa
 def holm(pvalues: ArrayLike) -> np.ndarray:
     """Holm's adjusted p-values, in the order given: each may be compared with alpha itself."""
     p = np.asarray(pvalues, float)
-    if p.ndim != 1 or not np.all((p >= 0) & (p <= 1)):
+    if p.ndim != 1 or not all((p >= 0) & (p <= 1)):
         raise ValueError("p-values must be a flat list of numbers from 0 to 1")
-    order = np.argsort(p)
+    order = p.argsort()
     remaining = np.arange(len(p), 0, -1)  # hypotheses not yet rejected, at each rank
-    adjusted = np.empty_like(p)
-    adjusted[order] = np.maximum.accumulate(p[order] * remaining)
-    return adjusted.clip(max=1)
+    adjusted = np.maximum.accumulate(p[order] * remaining)
+    return adjusted[order.argsort()].clip(max=1)
 
 
 def summarise(sample: ArrayLike) -> tuple[float, float, int]:

@@ -98,7 +98,7 @@ def test_a_batch_gives_what_its_rows_give_alone(name, family):
     states = noise(3, 2, family.n_observations)
     actions = noise(4, learner.actions.size)
     outputs = run.actors(states)
-    outputs = outputs.softmax(-1) if isinstance(learner.actions, hmcn.core.Discrete) else outputs.tanh()
+    outputs = outputs.softmax(-1) if learner.actions.discrete else outputs.tanh()
     for i, j in np.ndindex(3, 2):
         torch.testing.assert_close(run.actors.module(i)(states[i, j]), outputs[i, j])
     if name not in ("ac", "maml"):

@@ -103,7 +103,7 @@ def cheetahs(aim: str) -> envs.Gym:
 
     family = envs.Gym(make)
     family.settings = dict(trials=2, test_tasks=20, score_episodes=1)
-    family.plus_settings = dict(updates=6500, train_tasks=128)  # a pool, as each is slow to make
+    family.plus_settings = dict(updates=4500, train_tasks=128)  # a pool, as each is slow to make
     return family
 
 

@@ -240,3 +240,26 @@ class Recipe(envs.Family):
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
         error = np.square(action - self.params[task]).sum(1)
         return state, rng.normal(1 - error, 0.1), np.ones(len(task), bool), False
+
+
+class Mine(envs.Family):
+    """Pan for 0.2 a step, or dig for 12 steps in a row at a cost of 0.1 each, which pays 10.
+
+    Only one of three shafts, which is hidden, holds ore. Any other action fills a shaft in again.
+    Panning earns 6, and digging twice 18.8.
+    """
+
+    n_actions = 4
+    horizon = 30
+
+    def draw(self, n: int, rng: Generator) -> Array:
+        return rng.integers(1, 4, n)
+
+    def reset(self, task: Array, rng: Generator) -> Array:
+        return np.zeros((len(task), 2))  # the depth and the step
+
+    def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
+        depth = np.where(action == self.params[task], state[:, 0] + 1, 0)
+        reward = np.where(action == 0, 0.2, -0.1) + 10 * (depth == 12)
+        clock = state[:, 1] + 1
+        return np.column_stack([depth % 12, clock]), reward, clock == self.horizon, False

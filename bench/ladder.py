@@ -26,7 +26,7 @@ STEPS = {  # the settings that take the default's value
 
 
 def main(seeds: int = 2, workers: int = jobs.usable_cores()) -> None:
-    plan: dict[str, jobs.Entries] = {}
+    plan: dict[str, jobs.Jobs] = {}
     for name, (task, _) in TASKS.items():
         job = jobs.Job("hmcn", task, {"preset": "paper"})
         default = jobs.Job("hmcn", task, {}).check()

@@ -80,8 +80,9 @@ EXACT = {
     "currencies": Family(task("exact", "Currencies", "plain_currency")),
     "walls": Family(task("exact", "Walls")),
     "recipe": Family(task("exact", "Recipe"), (10,), 0.36, 1),
+    "mine": Family(task("exact", "Mine"), (10,), 6, 18.8),
     "ledge": Family(task("untried", "Ledge"), known=100),
-    "mine": Family(task("untried", "Mine"), (10,), 6, 18.8),
+    "exits": Family(task("untried", "Exits"), (10,), 0.84, 1.15),
     "thermostat": Family(task("untried", "Thermostat", "plain_thermostat"), (10,), -40, -2),
     "mirror": Family(task("untried", "Mirror"), (10,), 2.3, 5),
 }
@@ -103,7 +104,7 @@ KEPT = "seeds", "scores", "random", "best", "critic", "verdict", "solved"
 class Job(jobs.Job):
     """A job that also counts the tasks that are solved, and diagnoses HMCN+ as `hmcn.diagnose` does."""
 
-    def run(self) -> results.Record:
+    def run(self) -> dict:
         try:
             learner = self.train()
             tasks, run, random = self.test(learner)

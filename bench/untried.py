@@ -27,27 +27,25 @@ class Ledge(envs.Family):
         return np.column_stack([place, speed]), np.ones(len(task)), abs(place) > 1, False
 
 
-class Mine(envs.Family):
-    """Pan for 0.2 a step, or dig for 12 steps in a row at a cost of 0.1 each, which pays 10.
+class Exits(envs.Family):
+    """A hall of 16 cells, where a fifth of the moves fail. Each step costs 0.01, and each end is an exit.
 
-    Only one of three shafts, which is hidden, holds ore. Any other action fills a shaft in again.
-    Panning earns 6, and digging twice 18.8.
+    The near exit pays 0.5. The far one pays a hidden 0 or 2, so the best policy earns about 1.15 on average.
     """
 
-    n_actions = 4
-    horizon = 30
+    n_actions = 2
+    horizon = 60
 
     def draw(self, n: int, rng: Generator) -> Array:
-        return rng.integers(1, 4, n)
+        return rng.choice([0, 2], n)
 
     def reset(self, task: Array, rng: Generator) -> Array:
-        return np.zeros((len(task), 2))  # the depth and the step
+        return np.full((len(task), 1), 2)
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
-        depth = np.where(action == self.params[task], state[:, 0] + 1, 0)
-        reward = np.where(action == 0, 0.2, -0.1) + 10 * (depth == 12)
-        clock = state[:, 1] + 1
-        return np.column_stack([depth % 12, clock]), reward, clock == self.horizon, False
+        cell = state[:, 0] + (2 * action - 1) * (rng.random(len(task)) < 0.8)
+        reward = 0.5 * (cell == 0) + self.params[task] * (cell == 15) - 0.01
+        return cell[:, None], reward, (cell == 0) | (cell == 15), False
 
 
 class Thermostat(envs.Family):

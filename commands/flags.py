@@ -28,9 +28,9 @@ class Parser(ArgumentParser):
     def take_flags(self) -> Namespace:
         """Parse the flags and remove them, since a user's file may parse `sys.argv` for its own."""
         args, unknown = self.parse_known_args(namespace=Namespace(line=shlex.join(sys.argv[1:])))
-        names = re.findall(r"__(?:no_)?(\w+)", " ".join(unknown).replace("-", "_"))
-        Settings.refuse_others(names)
-        require(not unknown, f"unrecognized arguments: {shlex.join(unknown)}")
+        rest = shlex.join(unknown)
+        Settings.refuse_others(re.findall(r"__(?:no_)?(\w+)", rest.replace("-", "_")))
+        require(not rest, f"unrecognized arguments: {rest}")
         del sys.argv[1:]
         return args
 
@@ -50,22 +50,17 @@ def add_settings(parser: ArgumentParser, *classes: type[Settings]) -> None:
     parser.add_argument("--preset", choices=["default", "paper"], help="paper: use the paper's own numbers")
     owners = {name: owner for owner in reversed(classes) for name in owner.about()}
     parser.set_defaults(setting_names=["preset", *owners])
-    rest = parser.add_argument_group(
-        "settings", "Another learner or family may have other defaults: see --json."
-    )
+    rest = parser.add_argument_group("settings", "A learner or family may have other defaults: see --json.")
     for name, owner in owners.items():
         usual = getattr(owner, name)
         about = owner.about()[name]
         paper = f"; paper: {about['paper']}" if "paper" in about and owner.has_preset else ""
-        kind: dict = (
-            {"action": BooleanOptionalAction}
-            if isinstance(usual, bool)
-            else {"type": type(usual), "metavar": "N"}
-        )
+        text = f"{about['help']} (default: {usual}{paper})"
+        kind: dict = {"type": type(usual), "metavar": "N"}
+        if isinstance(usual, bool):
+            kind = {"action": BooleanOptionalAction}
         group = parser if name in COMMON_SETTINGS else rest
-        group.add_argument(
-            "--" + name.replace("_", "-"), help=f"{about['help']} (default: {usual}{paper})", **kind
-        )
+        group.add_argument("--" + name.replace("_", "-"), help=text, **kind)
 
 
 def add_outputs(parser: ArgumentParser) -> None:
@@ -89,8 +84,7 @@ def check_outputs(args: Namespace, inputs: list) -> None:
     """Refuse outputs that cannot be written, or that would overwrite each other or one of `inputs`."""
     taken = [Path(name).expanduser().resolve() for name in inputs if name]
     for flag in "json", "plot", "save", "out":
-        name = vars(args).get(flag)
-        if name is None:
+        if (name := vars(args).get(flag)) is None:
             continue
         checkpoints.check_writable(name)
         path = Path(name).expanduser().resolve()

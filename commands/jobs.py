@@ -22,7 +22,6 @@ import hmcn
 from hmcn_core import Progress, Status, ignore, require
 
 from . import baselines, envs, results
-from .results import Record, Result
 from .tasks import Task, name_of
 from .terminal import ProgressLine
 
@@ -61,8 +60,6 @@ class Job:
         family, _ = self.task.families()
         learner = baselines.train(self.algorithm, family, progress=progress, **self.overrides)
         learner.trained_on["task"] = name_of(self.task.train)
-        if self.task.train == "bandit":
-            learner.trained_on["arms"] = family.n_actions
         return learner
 
     def test(self, learner: Any, progress: Progress = ignore) -> tuple:
@@ -73,7 +70,7 @@ class Job:
         run = hmcn.adapt(learner, tasks, progress=progress, shuffled=self.shuffled)
         return tasks, run, hmcn.random_scores(tasks, settings)
 
-    def run(self) -> Record:
+    def run(self) -> dict:
         """Run both stages, and return the scores. One learner's divergence costs the others nothing."""
         try:
             learner = self.train()
@@ -82,10 +79,10 @@ class Job:
             return {"diverged": str(error)}
 
 
-Entries = dict[str, Job]  # entry of a result -> the job of its first seed
+Jobs = dict[str, Job]  # by the entry of a result, or by the key of a run
 
 
-def side_by_side(algorithms: Iterable[str], task: Task, overrides: dict) -> Entries:
+def side_by_side(algorithms: Iterable[str], task: Task, overrides: dict) -> Jobs:
     """Return a job for each algorithm, without the overrides that are meant for the others."""
     owners = {name: baselines.ALGORITHMS[name].settings_class for name in algorithms}
     shared_out = {"preset", *baselines.Settings.about()}.union(*(owner.about() for owner in owners.values()))
@@ -96,14 +93,14 @@ def side_by_side(algorithms: Iterable[str], task: Task, overrides: dict) -> Entr
     return jobs
 
 
-def run_plan(plan: Iterable[Entries], seeds: int, workers: int, store: Path | None = None) -> list[Result]:
+def run_plan(plan: Iterable[Jobs], seeds: int, workers: int, store: Path | None = None) -> list[dict]:
     """Return a result for each experiment. Runs found in `store` are used, and new ones join them."""
     for name, count in ("seeds", seeds), ("workers", workers):
         fits = isinstance(count, Integral) and 1 <= count <= 1024
         require(fits, f"{name} must be a whole number from 1 to 1024, not {count!r}")
 
     # Every job is checked before the first one starts. Equal jobs share a key, and so run once.
-    jobs: dict[str, Job] = {}
+    jobs: Jobs = {}
     layouts = []
     for entries in plan:
         settings = {}
@@ -130,7 +127,7 @@ LIBRARY = [*HOME.glob("hmcn*.py"), *HOME.glob("hmcn*/*.py")]
 LIBRARY += map(Path, [envs.__file__, baselines.__file__, results.__file__, __file__])
 
 
-def seeded(job: Job, first: Any, seeds: int) -> dict[str, Job]:
+def seeded(job: Job, first: Any, seeds: int) -> Jobs:
     """Return a job for each seed, under a hash of all that decides its numbers, the source included."""
     source = [file.read_bytes() for file in sorted(LIBRARY) + job.task.files()]
     jobs = {}
@@ -140,7 +137,7 @@ def seeded(job: Job, first: Any, seeds: int) -> dict[str, Job]:
     return jobs
 
 
-def run_jobs(jobs: dict[str, Job], workers: int, store: Path | None) -> dict[str, Record]:
+def run_jobs(jobs: Jobs, workers: int, store: Path | None) -> dict:
     """Return the record of each job, and run only those that `store` lacks."""
     done = {}
     if store:
@@ -166,7 +163,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def finish(jobs: dict[str, Job], workers: int) -> Iterator[tuple[str, Record]]:
+def finish(jobs: Jobs, workers: int) -> Iterator[tuple]:
     """Run the jobs, and yield the key and the record of each as it ends."""
     workers = min(workers, len(jobs), MOST_WORKERS)
     if workers <= 1:

@@ -9,10 +9,10 @@ from . import baselines, flags, jobs, plots, report, results
 from .tasks import Task
 
 
-def plan(overrides: dict, quick: bool) -> dict[str, jobs.Entries]:
+def plan(overrides: dict, quick: bool) -> dict:
     """List the paper's experiments. The typed `overrides` win over the budgets that are set here."""
 
-    def side_by_side(task: Task, **own: int) -> jobs.Entries:
+    def side_by_side(task: Task, **own: int) -> jobs.Jobs:
         entries = jobs.side_by_side(everyone, task, own | overrides)
         return {name: shortened(entries[name], overrides) for name in entries} if quick else entries
 
@@ -46,7 +46,7 @@ def paper(args: Namespace) -> None:
         require(name not in overrides, f"the paper's experiments set {name} themselves")
     experiments = plan(overrides, args.quick)
     folder = Path(args.out).expanduser()
-    plots.check("figure.png")
+    plots.check("figure.png", "plot")
     store = folder / "runs"
     store.mkdir(parents=True, exist_ok=True)
     page = folder / "report.md"

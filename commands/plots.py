@@ -18,10 +18,10 @@ from .results import Result, label, title
 SUFFIXES = {"plot": (".png", ".svg", ".pdf"), "out": (".gif",)}  # by flag
 SCORES = "trials on the new task", "score, with 95% interval over seeds"
 HISTORY = {"return": "return of the episodes in training", "loss": "loss"}
-DASHES = "-", "--", ":", "-.", (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1))
+DASHES = "-", "--", ":", "-."
 
 
-def check(path: str, flag: str = "plot") -> None:
+def check(path: str, flag: str) -> None:
     """Refuse a picture that could not be drawn. The commands call this before the long work."""
     if Path(path).suffix.lower() not in SUFFIXES[flag]:
         raise ValueError(f"cannot draw {path}: its name must end in {' or '.join(SUFFIXES[flag])}")
@@ -66,9 +66,8 @@ def overview(result: Result, brief: bool = False) -> Any:
     panels = defaultdict(list)
     for index, (name, entry) in enumerate(result["results"].items()):
         style = {"color": f"C{index}", "linestyle": DASHES[index // 10 % len(DASHES)]}  # ten colours
-        panels[SCORES].append(
-            (result["trials"], entry["scores"], style | {"label": literal(label(result, name))})
-        )
+        named = style | {"label": literal(label(result, name))}
+        panels[SCORES].append((result["trials"], entry["scores"], named))
         if not brief:
             for panel, x, rows in details(entry):
                 panels[panel].append((x, rows, style))
@@ -77,22 +76,21 @@ def overview(result: Result, brief: bool = False) -> Any:
     for axes, (xlabel, ylabel) in zip(figure.axes, panels):
         for x, rows, style in panels[xlabel, ylabel]:
             mean = np.mean(rows, 0)
-            axes.plot(x, mean, marker=".", markersize=3, linewidth=1, **style)
+            axes.plot(x, mean, marker=".", markersize=3, **style)
             if len(rows) > 1:
                 half = [stats.t_interval(column)[1] for column in np.transpose(rows)]
-                alpha = 1 / (4 + 2 * len(result["results"]))  # many bands would bury the lines
-                axes.fill_between(x, mean - half, mean + half, lw=0, color=style["color"], alpha=alpha)
+                axes.fill_between(x, mean - half, mean + half, lw=0, color=style["color"], alpha=0.1)
         axes.set(xlabel=xlabel, ylabel=ylabel)
         axes.grid(alpha=0.3)
 
     axes = figure.axes[0]
-    axes.axhline(result["random"], color="black", linestyle="--", linewidth=0.8, label="random")
+    axes.axhline(result["random"], color="black", linestyle="--", label="random")
     if result["trials"][-1] > 30:  # keep the first trials readable
         axes.set_xscale("symlog", linthresh=10)
         axes.xaxis.set_major_formatter("{x:.0f}")
 
     # The figure grows to hold its legend.
-    legend = figure.legend(loc="outside right center", frameon=False, handlelength=3)
+    legend = figure.legend(loc="outside right center", handlelength=3)
     width, height = legend.get_window_extent().size / figure.dpi
     figure.set_size_inches(figure.get_figwidth() + width, max(3.8, height + 0.8))
     return figure
@@ -117,9 +115,9 @@ def details(entry: dict) -> Iterator[tuple]:
 
 def embeddings(heading: str, k: np.ndarray, labels: dict) -> Any:
     """Draw the first two principal components of k [tasks, width], coloured by each label in turn."""
-    centred = np.pad(k - k.mean(0), [(0, 0), (0, 1)])  # a spare column, for a k of width 1
+    centred = k - k.mean(0)
     _, components = np.linalg.eigh(centred.T @ centred)
-    *_, second, first = components.T @ centred.T  # the largest comes last
+    *_, second, first = np.vstack([0 * k[:, 0], components.T @ centred.T])  # zeros, for a k of width 1
     figure = new_figure(heading, len(labels))
     for axes, name in zip(figure.axes, labels):
         words, codes = np.unique(labels[name], return_inverse=True)

@@ -9,20 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from .results import NAMES, Result
-from .tables import digits_of, mean_and_interval, metrics, score_table, table, welch_tests
+from .tables import mean_and_interval, score_table, table, welch_table, welch_tests
 
 PUBLISHED = json.loads(Path(__file__).with_name("published.json").read_bytes())  # by experiment
 BANDITS = "bandit-2", "bandit-4", "bandit-6"
 POLES = "cartpole", "cartpole-mass"
 
 
-def paper(results: dict[str, Result], command: str, rough: bool) -> str:
-    """Write the report on the results of `paper.plan`."""
+def paper(results: dict, command: str, rough: bool) -> str:
+    """Write the report on the results of `paper.plan`, by experiment."""
     seeds = results["cartpole"]["results"]["hmcn"]["seeds"]
     parts = [
         "# The paper's experiments, rerun",
         f"Written by `{command}`. Each figure of ours is a mean over {len(seeds)} seeds with its 95% "
-        "interval; the published number follows in brackets. A curve mean is the mean of a seed's scores "
+        "interval; a number in brackets is the published one. A curve mean is the mean of a seed's scores "
         "after 0 to 5 trials and every multiple of 5.",
     ]
     if rough:
@@ -45,7 +45,7 @@ def beside(ours: str, published: dict, name: str) -> str:
     return f"{ours} ({published[name]})" if name in published else ours
 
 
-def bandits(results: dict[str, Result]) -> list[str]:
+def bandits(results: dict) -> list:
     rows = []
     for task in BANDITS:
         result = results[task]
@@ -64,32 +64,17 @@ def bandits(results: dict[str, Result]) -> list[str]:
     ]
 
 
-def poles(result: Result, published: dict) -> list[str]:
-    digits = digits_of(result)
-    rows = []
-    for name, entry in result["results"].items():
-        curve, final = metrics(entry).values()
-        row = [
-            NAMES[name],
-            mean_and_interval(curve, digits),
-            beside(mean_and_interval(final, digits), published["final"], name),
-            beside(f"{final.std(ddof=1):.1f}", published["deviation"], name),
-            f"{np.mean(entry['train_steps']):,.0f}",
-        ]
-        rows.append(row)
-    rows.append(["random", "", f"{result['random']:.1f} ({published['final']['random']})"])
+def poles(result: Result, published: dict) -> list:
     return [
         f"## Table {published['table']} and Figure {published['figure']}: `{result['task']}`",
-        table(
-            ["", "curve mean", f"after {result['trials'][-1]} episodes", "SD over seeds", "stage 1 steps"],
-            rows,
-        ),
+        score_table(result),
+        table(["published", "score", "SD over runs"], published["rows"]),
         f"![Learning curves on {result['task']}](figure-{published['figure']}.png)",
     ]
 
 
-def t_tests(results: dict[str, Result]) -> list[str]:
-    rivals = "ac", "maml", "mc"
+def t_tests(results: dict) -> list:
+    rivals = ["ac", "maml", "mc"]
     rows = []
     for task in POLES + BANDITS:
         tests = welch_tests(results[task], "hmcn", rivals, "greater")
@@ -104,15 +89,12 @@ def t_tests(results: dict[str, Result]) -> list[str]:
     ]
 
 
-def depths(result: Result, published: dict) -> list[str]:
-    *others, deepest = result["results"]
-    tests = welch_tests(result, deepest, others, "greater")
-    rows = [[*key, f"{tests[key].pvalue:.2g}"] for key in tests]
+def depths(result: Result, published: dict) -> list:
     return [
         f"## Figure {published['figure']}: hidden layers of the {published['net']}",
         "Mountain car at height 0.5. The best possible is -60.1; the paper gives no numbers.",
         score_table(result),
-        "One-sided Welch tests of depth 3 against the others, with Holm's correction for the four:",
-        table(["depth 3 >", "figure", "p"], rows),
+        "Two-sided Welch tests, with Holm's correction:",
+        welch_table(result, max(result["results"])),  # the deepest against the others
         f"![Learning curves by depth](figure-{published['figure']}.png)",
     ]

@@ -21,8 +21,7 @@ FORMAT = 2
 NAMES = {"ac": "AC", "maml": "MAML", "mc": "Meta-Critic", "hmcn": "HMCN", "hmcn+": "HMCN+"}
 NAMES |= {"ac+": "AC+", "mc+": "Meta-Critic+"}  # only in older files
 
-Record = dict[str, Any]  # one seed's entry in each list of a result file
-Result = dict[str, Any]
+Result = dict
 
 
 def best_scores(tasks: Any) -> np.ndarray | None:
@@ -34,7 +33,7 @@ def best_scores(tasks: Any) -> np.ndarray | None:
     return best
 
 
-def record(learner: Any, tasks: Any, run: Any, random: np.ndarray) -> Record:
+def record(learner: Any, tasks: Any, run: Any, random: np.ndarray) -> dict:
     """Reduce one learner's run on its test tasks to plain numbers."""
     best = best_scores(tasks)
     return {
@@ -49,7 +48,7 @@ def record(learner: Any, tasks: Any, run: Any, random: np.ndarray) -> Record:
     } | learner.records()
 
 
-def gather(task: Task, settings: dict, keys: dict, records: dict[str, Record]) -> Result:
+def gather(task: Task, settings: dict, keys: dict, records: dict) -> Result:
     """Join records into a result. For each entry, there are `settings`, and the `keys` of its seeds.
 
     The entries share their test tasks and trials. Where their settings differ, `config` has the first.
@@ -94,7 +93,7 @@ def label(result: Result, name: str) -> str:
 
 def title(result: Result) -> str:
     """Name the task of a result, and its test family if that is another."""
-    test_task = result.get("config", {}).get("test_task")
+    test_task = result["config"].get("test_task")
     return f"{result['task']}, tested on {test_task}" if test_task else result["task"]
 
 

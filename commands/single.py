@@ -1,12 +1,9 @@
 """`python hmcn.py` and `python hmcn_plus.py`: one critic, trained and tested."""
 
-from argparse import Namespace
 from typing import Any
 
-from numpy import ndarray
-
 import hmcn
-from hmcn_core import require
+from hmcn_core import Array, require
 
 from . import baselines, flags, results, tables
 from .jobs import Job
@@ -21,7 +18,8 @@ shuffled  {shuffled:<15.{digits}f}  an actor taught with another task's embeddin
 {verdict}"""
 
 
-def parse(name: str) -> Namespace:
+@as_command()
+def main(name: str = "hmcn") -> None:
     parser = flags.Parser(description=f"Meta-train {results.NAMES[name]}, and test it on new tasks.")
     parser.set_defaults(algo=name)
     flags.add_task(parser)
@@ -32,16 +30,11 @@ def parse(name: str) -> Namespace:
     add("--save", metavar="FILE", help="write the trained critic")
     add("--load", metavar="FILE", help="read a critic, and skip stage 1")
     add("--version", action="version", version=hmcn.__version__)
-    return parser.take_flags()
-
-
-@as_command()
-def main(name: str = "hmcn") -> None:
-    args = parse(name)
+    args = parser.take_flags()
     job = flags.job_of(args)
 
     # Stage 1, or a checkpoint in its place.
-    critic = load(args.load, job) if args.load is not None else None
+    critic = None if args.load is None else load(args.load, job)
     settings = critic.settings if critic else job.check()
     require(settings.test_tasks > 1 or not args.diagnose, "--diagnose needs --test-tasks 2 or more")
     critic = critic or job.train(ProgressLine("stage 1"))
@@ -86,11 +79,11 @@ def origin(critic: Any, tested: str) -> str:
     return f"It was trained on {name} ({listed}), and is tested on {tested} (seed {critic.settings.seed})."
 
 
-def print_scores(tasks: Any, run: Any, random: ndarray, digits: int) -> None:
+def print_scores(tasks: Any, run: Any, random: Array, digits: int) -> None:
     """Print the learning curve. Its intervals are over the test tasks, for this one critic."""
     termination = getattr(tasks, "termination", None)
 
-    def print_row(label: Any, scores: ndarray, note: str = "") -> None:
+    def print_row(label: Any, scores: Array, note: str = "") -> None:
         print(f"{label:>8}  {tables.mean_and_interval(scores, digits):15}  {note}".rstrip())
 
     unit = "pulls" if is_bandit(tasks) else "episodes"

@@ -1,7 +1,6 @@
 """Run many algorithms and seeds, and draw what they learn."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 from dataclasses import replace
 
 import hmcn
@@ -21,7 +20,7 @@ def compare(args: Namespace) -> None:
     print(tables.comparison(run(args, jobs.side_by_side(args.algos, job.task, job.overrides))))
 
 
-def run(args: Namespace, entries: jobs.Entries) -> dict:
+def run(args: Namespace, entries: jobs.Jobs) -> dict:
     (result,) = jobs.run_plan([entries], args.seeds, args.workers)
     flags.write_outputs(args, result)
     return result
@@ -31,14 +30,15 @@ def ablate(args: Namespace) -> None:
     """Run the default beside itself with one part taken away at a time."""
     require(args.preset != "paper", "ablate takes parts from the default, so it has no --preset paper")
     entries = ablations(flags.job_of(args))
+    listed = "; ".join(entries)
     for word in args.only:
-        require(word in "; ".join(entries), f"no {word!r} in: {'; '.join(entries)}")
+        require(word in listed, f"no {word!r} in: {listed}")
     wanted = "default", *args.only
     entries = {name: entries[name] for name in entries if any(word in name for word in wanted)}
     print(tables.score_table(run(args, entries)))
 
 
-def ablations(default: Job) -> jobs.Entries:
+def ablations(default: Job) -> jobs.Jobs:
     """Return two controls, and a job for each setting that has another value in the paper."""
     settings = default.check()
     entries = {
@@ -72,12 +72,10 @@ def embeddings(args: Namespace) -> None:
     if (args.task, args.test_task, args.test_height) == ("mountaincar", None, None):
         job = replace(job, task=Task(envs.MountainCar()))  # it is usually tested on just one task
     tasks, run, _ = job.test(critic, ProgressLine("stage 2"))
-    known: dict = getattr(tasks, "labels", dict)()
+    known = tasks.labels() if getattr(tasks, "labels", None) else {}
     labels = {name: known[name] for name in known if len(set(known[name])) > 1}
-    figure = plots.embeddings(
-        heading(args), run.embeddings.numpy(), labels or {"final score": run.task_scores[-1]}
-    )
-    plots.save(figure, args.plot)
+    labels = labels or {"final score": run.task_scores[-1]}
+    plots.save(plots.embeddings(heading(args), run.embeddings.numpy(), labels), args.plot)
 
 
 def watch(args: Namespace) -> None:
@@ -103,7 +101,7 @@ def parse() -> Namespace:
     return main_parser.take_flags()
 
 
-def add_flags(parser: ArgumentParser, command: Callable) -> None:
+def add_flags(parser: ArgumentParser, command: object) -> None:
     add = parser.add_argument
     if command in (plot, embeddings):
         add("--plot", metavar="FILE", required=True, help="the picture, as .png, .svg or .pdf")

@@ -1,7 +1,6 @@
 """Results as Markdown tables. The unit of their intervals and tests is always the seed."""
 
 import math
-from collections.abc import Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -14,15 +13,11 @@ def table(head: list, rows: list) -> str:
     """Lay out a Markdown table whose columns also line up as plain text. A row may end early."""
     columns = []
     for column in zip_longest(head, *rows, fillvalue=""):
-        first, *rest = cells = list(map(literal, column))
+        # A user's text must stay inside its cell.
+        first, *rest = cells = [" ".join(str(cell).splitlines()).replace("|", r"\|") for cell in column]
         width = max(map(len, cells))
         columns.append([cell.ljust(width) for cell in (first, "-" * width, *rest)])
     return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns))
-
-
-def literal(cell: object) -> str:
-    """Keep a user's text inside its cell."""
-    return " ".join(str(cell).splitlines()).replace("|", r"\|")
 
 
 def digits_of(result: Result) -> int:
@@ -41,13 +36,13 @@ def mean_and_interval(sample: np.ndarray, digits: int) -> str:
     return " +- ".join(f"{figure:.{digits}f}" for figure in figures)
 
 
-def metrics(entry: dict) -> dict[str, np.ndarray]:
+def metrics(entry: dict) -> dict:
     """Return, for each seed of an entry, the mean of its learning curve and its final score."""
     scores = np.array(entry["scores"])  # [seeds, counts of trials]
     return {"curve mean": scores.mean(1), "final": scores[:, -1]}
 
 
-def welch_tests(result: Result, first: str, others: Sequence[str], alternative: str) -> dict:
+def welch_tests(result: Result, first: str, others: list, alternative: str) -> dict:
     """Test one entry against others, by (other, metric). The p-values are Holm's."""
     ours = metrics(result["results"][first])
     tests = {}
@@ -87,10 +82,14 @@ def welch_table(result: Result, first: str) -> str:
     rows = []
     for (name, metric), (t, df, p) in welch_tests(result, first, others, "two-sided").items():
         difference = np.mean(metrics(entries[first])[metric] - metrics(entries[name])[metric])
-        verdict = f"{NAMES[first]} is {'better' if t > 0 else 'worse'}" if p < 0.05 else "no clear difference"
+        verdict = (
+            f"{label(result, first)} is {'better' if t > 0 else 'worse'}"
+            if p < 0.05
+            else "no clear difference"
+        )
         figures = f"{difference:.{digits_of(result)}f}", f"{t:.2f}", f"{df:.1f}", f"{p:.2g}"
         rows.append([label(result, name), metric, *figures, verdict])
-    return table([f"{NAMES[first]} against", "figure", "difference", "t", "df", "p", "at 5%"], rows)
+    return table([f"{label(result, first)} against", "figure", "difference", "t", "df", "p", "at 5%"], rows)
 
 
 def comparison(result: Result) -> str:

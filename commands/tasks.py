@@ -30,7 +30,7 @@ class Task:
         self.names = [task for task in (self.train, self.tested) if isinstance(task, str)]
         self.paths = [split(name)[0] for name in self.names if name not in envs.TASKS]
 
-        self.options: dict[str, Any] = {}  # of `envs.named`
+        self.options: dict = {}  # of `envs.named`
         if "bandit" in self.names:
             self.options["arms"] = 4
         if self.tested == "mountaincar":
@@ -40,14 +40,14 @@ class Task:
                 require(name in self.options, f"--{name.replace('_', '-')} applies only to --task {owner}")
                 self.options[name] = value
 
-    def families(self) -> tuple[Any, Any]:
+    def families(self) -> tuple:
         """Return the training family and the test family."""
         if self.paths:
             imports.use(*self.paths)
         family, test_family = self.pair(self.train)
         return family, test_family if self.test is None else self.pair(self.test)[1]
 
-    def pair(self, task: Any) -> tuple[Any, Any]:
+    def pair(self, task: Any) -> tuple:
         if isinstance(task, str) and task in envs.TASKS:
             return envs.named(task, **self.options)
         family = load(task) if isinstance(task, str) else task
@@ -63,7 +63,7 @@ class Task:
 
 
 def is_bandit(tasks: Any) -> bool:
-    return tasks.horizon == 1 and bool(getattr(tasks, "n_actions", None))
+    return tasks.horizon == 1 and getattr(tasks, "n_actions", False)
 
 
 def name_of(task: Any) -> str:

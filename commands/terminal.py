@@ -1,7 +1,6 @@
 """How the commands behave on a terminal: errors take one line, and long work shows its progress."""
 
 import gc
-import io
 import os
 import signal
 import sys
@@ -17,7 +16,7 @@ def as_command() -> Iterator[None]:
     """End bad input, divergence, Ctrl-C and a closed pipe without a traceback."""
     gc.freeze()  # the collector need not search torch's modules again, which saves a quarter of a second
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a user's file name need not be ASCII
     try:
         try:
@@ -38,10 +37,11 @@ def as_command() -> Iterator[None]:
 class ProgressLine:
     """A progress callback that keeps one live line with the time left, on a terminal only."""
 
+    shown = 0.0  # when
+
     def __init__(self, label: str) -> None:
         self.label = label
         self.began = time.monotonic()
-        self.shown = 0.0
 
     def __call__(self, status: Status) -> None:
         """Show the share of the work that is done, and clear the line once all of it is."""

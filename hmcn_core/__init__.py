@@ -12,10 +12,7 @@ checkpoints   `save` and `load`; migration.py reads older formats
 from .agent import Agent
 from .checkpoints import load, save
 from .episodes import (
-    Actions,
     Array,
-    Continuous,
-    Discrete,
     Episodes,
     Policy,
     RandomActions,
@@ -43,6 +40,6 @@ from .learner import (
     require_bounded,
     run_command,
 )
-from .nets import LSTM, MLP, QFunction, Scales, Stack, buffer
+from .nets import LSTM, MLP, QFunction, Stack, buffer
 from .scoring import adapt, diagnose, random_scores
 from .settings import Settings, setting

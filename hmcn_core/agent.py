@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from .episodes import Array, Discrete, Steps, require
+from .episodes import Array, Steps, require
 from .learner import Critic
 from .nets import library_call
 
@@ -27,8 +27,8 @@ class Agent:
         settings = critic.stage_2_settings(overrides | {"test_tasks": 1})
         self.critic = critic
         self.stage_2 = critic.stage_2(1, settings, settings.rng("stage 2"))
-        self.trial: list[tuple] = []  # the steps that are not learned yet
-        self.askers: set[bool | None] = set()  # `explore` of the `act` before each; None if there was none
+        self.trial: list = []  # the steps that are not learned yet
+        self.askers: set = set()  # `explore` of the `act` before each; None if there was none
         self.asker: bool | None = None
 
     @library_call()
@@ -43,7 +43,7 @@ class Agent:
         self.asker = explore
         with torch.no_grad():
             actions = self.stage_2.act(state, PLAYING) if explore else self.stage_2.best_actions(state)
-        return actions[0].copy() if actions.ndim == 2 else int(actions[0])
+        return actions[0].copy() if actions.ndim == 2 else actions.item()
 
     def observe(
         self,
@@ -85,7 +85,7 @@ class Agent:
 
     def checked_action(self, action: ArrayLike) -> Array:
         actions = self.critic.actions
-        if isinstance(actions, Discrete):
+        if actions.discrete:
             return checked_choice("action", action, actions.size)
         numbers = checked("action", action, actions.size)
         require(abs(numbers).max() <= 1, f"action must be from -1 to 1, not {numbers[0]}")

@@ -1,13 +1,13 @@
 """Writing files without losing any, and the file format of checkpoints."""
 
-import io
 import os
 import shutil
 import uuid
-import zipfile
 from importlib import import_module
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import torch
 
@@ -25,8 +25,7 @@ def write(path: str | Path, data: bytes) -> None:
     """
     path = Path(path).expanduser()
     check_writable(path)
-    number = descriptor(path)
-    if number is not None:
+    if (number := descriptor(path)) is not None:
         with open(number, "wb", closefd=False) as stream:
             stream.write(data)
     elif path.exists() and not path.is_file():
@@ -70,9 +69,7 @@ def descriptor(path: Path) -> int | None:
     """Return the open file descriptor that a path such as /dev/stdout stands for, or else None."""
     if path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve():
         return int(path.name)
-    if path.is_symlink():
-        return descriptor(path.parent / path.readlink())
-    return None
+    return descriptor(path.parent / path.readlink()) if path.is_symlink() else None
 
 
 def save(learner: Learner, path: str | Path) -> None:
@@ -81,12 +78,12 @@ def save(learner: Learner, path: str | Path) -> None:
         "hmcn_format": FORMAT,
         "name": learner.name,
         "shape": (learner.n_observations, learner.actions.size),
-        "continuous": isinstance(learner.actions, Continuous),
+        "continuous": not learner.actions.discrete,
         "horizon": learner.horizon,
         "settings": {name: getattr(learner.settings, name) for name in learner.settings.about()},
         "weights": learner.state_dict(),
     }
-    buffer = io.BytesIO()
+    buffer = BytesIO()
     torch.save(content | learner.records(), buffer)
     write(path, buffer.getvalue())
 
@@ -96,8 +93,8 @@ def load(path: str | Path) -> Any:
     """Read any learner that `save` wrote, in this release or an earlier one. No code in the file is run."""
     data = Path(path).expanduser().read_bytes()
     try:
-        require(not zipfile.ZipFile(io.BytesIO(data)).testzip(), "torch.load does not look at checksums")
-        saved = dict(torch.load(io.BytesIO(data), weights_only=True))
+        require(not ZipFile(BytesIO(data)).testzip(), "torch.load does not look at checksums")
+        saved = dict(torch.load(BytesIO(data), weights_only=True))
         version = int(saved["hmcn_format"])
     except Exception as error:  # torch raises many kinds
         raise ValueError(f"{path} is cut off, damaged or not an hmcn checkpoint") from error

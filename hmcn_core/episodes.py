@@ -10,12 +10,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import Tensor
 
 Array = np.ndarray
 Policy = Callable[[Array, Array], Array]  # observations [N, S], which rows still play [N] -> actions
@@ -36,13 +36,13 @@ def floats(array: object) -> Tensor:
 class Discrete:
     """An action is a number from 0 to `size` - 1. An actor's `outputs` [N, B, A] are logits."""
 
+    discrete: Literal[True] = True
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.one_hot = torch.eye(size)
         self.spread = size**-0.5  # the root mean square of an encoded action's entries
-
-    def __str__(self) -> str:
-        return f"{self.size} actions"
+        self.description = f"{size} actions"
 
     def random(self, n: int, rng: Generator) -> Array:
         return rng.integers(self.size, size=n)
@@ -58,7 +58,7 @@ class Discrete:
     def mode(self, outputs: Array) -> Array:
         return outputs.argmax(-1)
 
-    def support(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def support(self, outputs: Tensor) -> tuple[Tensor, ...]:
         """Return the encoded actions that the actor may take, and the probability of each."""
         return self.one_hot, self.log_policy(outputs).exp()
 
@@ -67,19 +67,18 @@ class Discrete:
 
     def best(self, q_of: Callable, n: int, rng: Generator) -> Array:
         """Return the action with the highest Q in each of n rows. `q_of` maps actions to Q [n, 1, C]."""
-        return q_of(self.one_hot)[:, 0].numpy().argmax(-1)
+        return q_of(self.one_hot)[:, 0].numpy().argmax(1)
 
 
 class Continuous:
     """An action is `size` numbers from -1 to 1. An actor plays the tanh of its outputs."""
 
+    discrete: Literal[False] = False
     spread = 0.6
 
     def __init__(self, size: int) -> None:
         self.size = size
-
-    def __str__(self) -> str:
-        return f"continuous actions of size {self.size}"
+        self.description = f"continuous actions of size {size}"
 
     def random(self, n: int, rng: Generator) -> Array:
         return rng.uniform(-1, 1, (n, self.size))
@@ -93,7 +92,7 @@ class Continuous:
     def mode(self, outputs: Array) -> Array:
         return np.tanh(outputs, dtype=float)
 
-    def support(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def support(self, outputs: Tensor) -> tuple[Tensor, ...]:
         return outputs.tanh()[:, :, None], torch.ones(1)
 
     def best(self, q_of: Callable, n: int, rng: Generator) -> Array:
@@ -102,11 +101,11 @@ class Continuous:
     def climb(self, q_of: Callable, actions: Tensor, briefly: bool, rng: Generator) -> Tensor:
         """Improve `actions` [N, B, A]. A round takes the best of some strides up dQ/da and some guesses."""
         for guesses in [3] if briefly else [32, 0, 0, 0]:
-            start = actions.detach()[:, :, None].requires_grad_()
+            start = actions[:, :, None].detach().requires_grad_()
             with torch.enable_grad():
                 (slope,) = torch.autograd.grad(q_of(start).sum(), start)
-            direction = nn.functional.normalize(slope, dim=-1, eps=1e-30) * self.size**0.5
-            uphill = start.detach() + floats([[0], [0.03], [0.1], [0.3], [1]]) * direction
+            direction = torch.nn.functional.normalize(slope, dim=-1, eps=1e-30) * self.size**0.5
+            uphill = start.detach() + floats([0, 0.03, 0.1, 0.3, 1])[:, None] * direction
             anywhere = floats(rng.uniform(-1, 1, (*actions.shape[:2], guesses, self.size)))
             candidates = torch.cat([uphill.clamp(-1, 1), anywhere], 2)  # [N, B, C, A]
             choice = q_of(candidates).argmax(-1)
@@ -118,9 +117,9 @@ Actions = Discrete | Continuous
 
 
 class RandomActions:
-    """The random actions of epsilon-greedy play. Each repeats the last with chance `sticky`."""
+    """The random actions of epsilon-greedy play. Each repeats the `last` with chance `sticky`."""
 
-    def __init__(self, n: int, space: Actions, sticky: float, rng: Generator) -> None:
+    def __init__(self, n: int, space: Actions, sticky: float | Array, rng: Generator) -> None:
         self.space = space
         self.sticky = sticky
         self.rng = rng
@@ -128,15 +127,16 @@ class RandomActions:
 
     def mix(self, actions: Array, epsilon: float) -> Array:
         """Replace each of `actions` with chance `epsilon`."""
-        if epsilon > 0:
-            replaced = self.rng.random(len(actions)) < epsilon
-            self.draw(actions, replaced)
-            actions[replaced] = self.last[replaced]
+        replaced = self.rng.random(len(actions)) < epsilon
+        self.draw()
+        actions[replaced] = self.last[replaced]
         return actions
 
-    def draw(self, actions: Array, replaced: Array) -> None:
-        redrawn = self.rng.random(len(actions)) >= self.sticky
+    def draw(self) -> Array:
+        """Move on by a step, and return which actions are new."""
+        redrawn = self.rng.random(len(self.last)) >= self.sticky
         self.last[redrawn] = self.space.random(redrawn.sum(), self.rng)
+        return redrawn
 
 
 class RandomArms(RandomActions):
@@ -144,10 +144,12 @@ class RandomArms(RandomActions):
 
     pulls = np.zeros(1)
 
-    def draw(self, actions: Array, replaced: Array) -> None:
-        self.last = (self.pulls + self.rng.random((len(actions), self.space.size))).argmin(1)
-        pulled = np.where(replaced, self.last, actions)
+    def mix(self, actions: Array, epsilon: float) -> Array:
+        replaced = self.rng.random(len(actions)) < epsilon
+        least = (self.pulls + self.rng.random((len(actions), self.space.size))).argmin(1)
+        pulled = np.where(replaced, least, actions)
         self.pulls = self.pulls + (pulled[:, None] == range(self.space.size))
+        return pulled
 
 
 # --------------------------------------- Tasks and episodes ---------------------------------------
@@ -181,7 +183,7 @@ class Steps(NamedTuple):
     valid: Tensor  # [N, T], false in the padding
 
     @staticmethod
-    def of(record: list[tuple]) -> Steps:
+    def of(record: list) -> Steps:
         """Join single steps, each with the fields above as arrays [N, ...]."""
         columns = [np.stack(column, 1) for column in zip(*record)]
         padding = ~columns[-1]
@@ -213,7 +215,7 @@ class Episodes:
         self.clock = np.zeros(len(task), int)
         self.returns = np.zeros(len(task))
         self.playing = np.ones(len(task), bool)
-        self.finished_returns: list[float] = []  # of the episodes that `restart` has replaced
+        self.finished_returns: list = []  # of the episodes that `restart` has replaced
         self.state = np.array(tasks.reset(task.copy(), rng))
         self.observations = self.observe(self.state)
 
@@ -226,7 +228,7 @@ class Episodes:
 
     def move_to(self, rows: Array, state: Array) -> None:
         """Give these rows a new state."""
-        wanted = (len(rows), *self.state.shape[1:])
+        wanted = len(rows), *self.state.shape[1:]
         if state.shape != wanted:
             raise ValueError(f"the shapes of a task's states differ: {state.shape}, not {wanted}")
         kind = np.result_type(state, self.state)  # a start of whole numbers must not round later states
@@ -279,13 +281,11 @@ class Episodes:
     def restart(self) -> None:
         """Begin a new episode in each row whose last one has ended."""
         (rows,) = (~self.playing).nonzero()
-        if len(rows) == 0:
-            return
-        self.move_to(rows, np.asarray(self.tasks.reset(self.task[rows], self.rng)))
-        self.finished_returns += self.returns[rows].tolist()
-        self.returns[rows] = 0
-        self.clock[rows] = 0
-        self.playing = np.ones(len(self.task), bool)
+        if len(rows):
+            self.move_to(rows, np.asarray(self.tasks.reset(self.task[rows], self.rng)))
+            self.finished_returns += self.returns[rows].tolist()
+            self.returns[rows] = self.clock[rows] = 0
+            self.playing = np.ones_like(self.playing)
 
 
 def rollout(episodes: Episodes, policy: Policy, length: int = 0) -> Steps:
@@ -345,5 +345,5 @@ class Replay:
         held = self.count.clip(max=len(self.rows))[:, None]
         places = (rng.random((len(held), size)) * held).astype(int)
         rows = self.rows[places, np.arange(len(held))[:, None]]
-        alike = (rows == rows[:, :1]).all()
-        return torch.from_numpy(rows[:, :1] if alike else rows)
+        first = rows[:, :1]
+        return torch.from_numpy(first if (rows == first).all() else rows)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Sized
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from numbers import Real
 from statistics import fmean
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -20,7 +21,8 @@ from .episodes import Actions, Array, Continuous, Discrete, Episodes, Replay, St
 from .nets import Scales, Stack, count_weights, library_call
 from .settings import Settings
 
-Self = TypeVar("Self", bound="Learner")
+if TYPE_CHECKING:
+    from typing import Self
 
 
 class Status(NamedTuple):
@@ -87,7 +89,9 @@ class Learner(nn.Module):
     name: ClassVar[str]  # in flags and files
     settings_class: ClassVar[type[Settings]]
     # The settings that stage 1 leaves open.
-    STAGE_2: tuple[str, ...] = "seed", "trials", "test_tasks", "score_episodes", "adapt_steps", "adapt_rate"
+    STAGE_2: tuple = "seed", "trials", "test_tasks", "score_episodes", "adapt_steps", "adapt_rate"
+    train_steps = 0
+    train_seconds = 0.0
 
     def __init__(self, n_observations: int, actions: Actions, horizon: int, settings: Any) -> None:
         super().__init__()
@@ -96,17 +100,14 @@ class Learner(nn.Module):
         self.horizon = horizon
         self.settings = settings
         self.scales = self.new_scales(1)
-        self.train_steps = 0
-        self.train_seconds = 0.0
         self.trained_on: dict = {}
-        self.history: list[dict] = []
+        self.history: list = []
         self.build(settings.rng("first weights"))
 
     def records(self) -> dict:
         """Return what files keep of stage 1."""
-        return {
-            name: getattr(self, name) for name in ("train_steps", "train_seconds", "trained_on", "history")
-        }
+        names = "train_steps", "train_seconds", "trained_on", "history"
+        return {name: getattr(self, name) for name in names}
 
     def new_scales(self, n: int) -> Scales:
         action_spread = self.actions.spread if self.settings.scaled else 1
@@ -131,7 +132,7 @@ class Learner(nn.Module):
 
     @classmethod
     @library_call()
-    def untrained(cls: type[Self], family: Tasks, preset: str = "default", **overrides: Any) -> Self:
+    def untrained(cls, family: Tasks, preset: str = "default", **overrides: Any) -> Self:
         """Check the family and the settings, and build the nets from the seed."""
         settings = cls.settings_class.of(family, preset, **overrides)
         tasks = family.sample(1, 0)
@@ -150,7 +151,7 @@ class Learner(nn.Module):
 
     @classmethod
     @library_call()
-    def trained(cls: type[Self], family: Tasks, *, progress: Progress = ignore, **overrides: Any) -> Self:
+    def trained(cls, family: Tasks, *, progress: Progress = ignore, **overrides: Any) -> Self:
         """Stage 1: train on a family of tasks, and freeze. `overrides` are a `preset` and any settings."""
         learner = cls.untrained(family, **overrides)
         began = time.perf_counter()
@@ -184,15 +185,14 @@ class Critic(Learner):
         return self.settings.updates * self.settings.actors * self.settings.segment
 
     def forward(self, states: Tensor, k: Tensor, actions: Tensor | None = None) -> Tensor:
-        """Return Q [N, ..., C] of `actions` [C, A], by default of every discrete action.
+        """Return Q [N, B, C] of `actions` [C, A], by default of every discrete action.
 
-        `states` [N, ..., S] are in standard units, as `scales.standard(observations)` gives them.
+        `states` [N, B, S] are in standard units, as `scales.standard(observations)` gives them.
         """
         if actions is None:
-            require(isinstance(self.actions, Discrete), "give the continuous actions to judge, as [C, A]")
+            require(self.actions.discrete, "give the continuous actions to judge, as [C, A]")
             actions = torch.eye(self.actions.size)
-        shape = (*states.shape[:-1], -1)
-        return self.evaluate(k.expand(shape).flatten(1, -2), states.flatten(1, -2), actions).view(shape)
+        return self.evaluate(k.expand(*states.shape[:2], -1), states, actions)
 
     @torch.inference_mode(False)  # continuous actions climb a gradient
     @torch.no_grad()
@@ -218,9 +218,8 @@ def count_tasks(tasks: Tasks) -> int:
 def shape_of(tasks: Tasks) -> tuple[int, Actions, int]:
     """Return the size of an observation, the actions and the horizon. Refuse any past the limits."""
     horizon = size_of(tasks, "horizon", 1, 10_000)
-    actions: Actions
     if getattr(tasks, "n_actions", None) is not None:
-        actions = Discrete(size_of(tasks, "n_actions", 2, 1000))
+        actions: Actions = Discrete(size_of(tasks, "n_actions", 2, 1000))
     else:
         require(hasattr(tasks, "action_size"), "a family needs either n_actions or action_size")
         actions = Continuous(size_of(tasks, "action_size", 1, 1000))
@@ -231,29 +230,28 @@ def shape_of(tasks: Tasks) -> tuple[int, Actions, int]:
     return size, actions, horizon
 
 
+@dataclass
 class Log:
-    """Counts the work of stage 1, keeps its history in the learner, and reports its progress."""
+    """Counts the updates of stage 1, keeps its history in the learner, and reports its progress."""
 
-    def __init__(self, learner: Learner, updates: int, progress: Progress) -> None:
-        self.learner = learner
-        self.updates = updates
-        self.progress = progress
-        self.done = 0
-        self.losses: list[float] = []
-        self.status = Status(0)
+    learner: Learner
+    updates: int
+    progress: Progress
+    done = 0
+    losses: tuple = ()
+    status = Status(0)
 
-    def end_update(self, steps: int, loss: Tensor | None = None) -> None:
+    def end_update(self, loss: Tensor | None = None) -> None:
         if loss is not None:
             require_bounded(loss, "critic")
-            self.losses.append(loss.item())
+            self.losses += (loss.item(),)
         self.done += 1
-        self.learner.train_steps += steps
         self.progress(self.status._replace(done=self.done / self.updates))
 
     def end_round(self, mean_return: float) -> None:
         loss = fmean(self.losses) if self.losses else None
-        self.losses = []
-        self.status = Status(0.0, loss, mean_return)
+        self.losses = ()
+        self.status = Status(0, loss, mean_return)
         percent = (100 * self.done - 1) // self.updates  # each hundredth keeps its latest round
         self.learner.history[percent:] = [{"update": self.done, "loss": loss, "return": mean_return}]
 

@@ -7,9 +7,9 @@ none of them is HMCN or Meta-Critic. Any other is an `OldCritic`, and its name g
 from importlib import import_module
 
 import torch
+from torch.nn.functional import pad
 
 from .checkpoints import built, kind_of
-from .learner import Learner
 
 DEPARTURES = "regression", "guided", "imitate", "orthogonal", "trace", "gap", "myopia", "sines", "effects"
 
@@ -20,7 +20,7 @@ def name_today(name: str, settings: dict) -> str:
     return name + "+" if departs and name in ("hmcn", "mc", "ac") else name
 
 
-def rebuild(saved: dict) -> Learner:
+def rebuild(saved: dict) -> object:
     """Return the learner in an old checkpoint. Settings that are gone move to `trained_on`."""
     if saved["hmcn_format"] == 1:
         upgrade(saved)
@@ -37,10 +37,8 @@ def rebuild(saved: dict) -> Learner:
     if departs:
         learner.take_over(name, weights, old)
         return learner
-    if (first := weights.get("lstm.weight_ih_l0")) is not None:  # it read no products
-        weights["lstm.weight_ih_l0"] = torch.nn.functional.pad(
-            first, (0, learner.lstm.input_size - first.shape[1])
-        )
+    if (first := "lstm.weight_ih_l0") in weights:  # it read no products
+        weights[first] = pad(weights[first], (0, learner.lstm.input_size - weights[first].shape[1]))
     learner.load_state_dict(weights, strict=False)
     return learner
 
@@ -52,13 +50,11 @@ def upgrade(saved: dict) -> None:
     weights = {name.replace("embed.", "embed.0."): tensor for name, tensor in saved["weights"].items()}
     mean = weights["scales.mean"][0]
     spread = weights["scales.spread"][0]
-    stop = mean[..., -2]
     weights |= {
         "scales.mean": mean,
         "scales.spread": spread,
         "scales.action_spread": torch.tensor(1 / saved["shape"][1] if settings["scaled"] else 1.0),
-        "scales.noise": 2 * spread[..., -1] * (1 - settings["gamma"] * (1 - stop)),
-        "scales.stop": stop,
+        "scales.noise": 2 * spread[..., -1] * (1 - settings["gamma"] * (1 - mean[..., -2])),
         "notes.own_units": False,
     }
     saved.update(weights=weights, continuous=False, trained_on={"seed": settings["seed"]}, history=[])

@@ -17,7 +17,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from .episodes import Actions, Array, Discrete, Policy, Steps, floats
+from .episodes import Actions, Array, Policy, Steps, floats
 
 # A critic with k filled in: standard states [N, B, S] and encoded actions [..., C, A] -> Q [N, B, C].
 QFunction = Callable[[Tensor, Tensor], Tensor]
@@ -67,7 +67,7 @@ class LSTM(nn.LSTM):
         biases = self.get_parameter("bias_ih_l0").data
         biases[width : 2 * width] += 2  # or else early steps fade within a few more
 
-    def read(self, x: Tensor, valid: Tensor, memory: tuple[Tensor, Tensor]) -> tuple[Tensor, tuple]:
+    def read(self, x: Tensor, valid: Tensor, memory: tuple) -> tuple:
         """Return the outputs for `x` [N, T, inputs], and the memory after each row's last valid step."""
         if valid.all():  # packing hides the padding, but is slower
             return self(x, memory)
@@ -81,7 +81,7 @@ class MLP(nn.Sequential):
     """Linear layers of these sizes, with a ReLU between each two."""
 
     def __init__(self, sizes: list[int], rng: Generator) -> None:
-        layers: list[nn.Module] = []
+        layers: list = []
         for inputs, outputs in pairwise(sizes):
             layers += [nn.Linear(inputs, outputs, device="meta"), nn.ReLU(inplace=True)]
             initialise(layers[-2], inputs, rng)
@@ -118,17 +118,14 @@ class Stack:
         weights = floats(uniform) * floats(bounds)
         return Stack(sizes, weights.requires_grad_(), actions)
 
-    def layers(self) -> list[tuple[Tensor, Tensor]]:
+    def layers(self) -> list[tuple]:
         """Return views of each layer's weights [N, outputs, inputs] and biases [N, outputs, 1]."""
         lengths = []
         for inputs, outputs in pairwise(self.sizes):
             lengths += [outputs * inputs, outputs]
         parts = self.weights.split(lengths, 1)
-        layers = []
-        for weight, bias in zip(parts[::2], parts[1::2]):
-            matrix = weight.unflatten(1, (bias.shape[1], -1))
-            layers.append((matrix, bias[:, :, None]))
-        return layers
+        pairs = zip(parts[::2], parts[1::2])
+        return [(weight.view(*bias.shape, -1), bias[..., None]) for weight, bias in pairs]
 
     def __call__(self, x: Tensor) -> Tensor:
         """Map inputs [N, B, inputs] to outputs [N, B, outputs]."""
@@ -162,9 +159,9 @@ class Stack:
     @library_call()
     def module(self, i: int) -> nn.Sequential:
         """Return actor i as plain torch, from an observation to probabilities or to the action."""
-        net = nn.Sequential(*MLP(self.sizes, np.random.default_rng(0)))
-        net.append(nn.Softmax(-1) if isinstance(self.actions, Discrete) else nn.Tanh())
-        nn.utils.vector_to_parameters(self.weights[i].detach(), net.parameters())
+        last = nn.Softmax(-1) if self.actions.discrete else nn.Tanh()
+        net = nn.Sequential(*MLP(self.sizes, np.random.default_rng(0)), last)
+        nn.utils.vector_to_parameters(self.weights[i], net.parameters())
         for parameter in net.parameters():
             parameter.data = parameter.data.clone()  # so that no two share memory
         return net
@@ -224,9 +221,7 @@ class Scales(nn.Module):
         length = 1 / (1 - gamma * (1 - stop))  # the mean of the discounted number of steps
         relative_variance = stop * (1 - stop) / (1 - gamma**2 * (1 - stop))  # of that number, roughly
         noise = np.sqrt(self.moments.variance[..., -2] + reward**2 * relative_variance)
-        noise = np.select(
-            [noise > 0, reward != 0], [noise, abs(reward)], 1
-        )  # for a constant, any unit will do
+        noise = np.select([noise > 0, reward != 0], [noise, abs(reward)], 1)  # a constant suits any unit
         spread = noise * (length + 1) / 2  # between one step's noise and that of all steps
         return reward * length, spread, noise
 
@@ -265,7 +260,7 @@ class Moments:
     low = np.array(np.inf)
     high = -low
 
-    def add(self, rows: Tensor, valid: Tensor) -> tuple[Array, Array]:
+    def add(self, rows: Tensor, valid: Tensor) -> tuple:
         """Take in `rows` [n, B, columns], where `valid` [n, B, 1] is true. Return the mean and variance."""
         filled = rows.where(valid, rows[:, :1]).double()  # padding must not set a record
         self.low = np.minimum(self.low, filled.amin(1, keepdim=True).numpy())

@@ -14,7 +14,7 @@ if TYPE_CHECKING or __package__ == "hmcn_core":
 else:  # pasted into a package
     from .. import hmcn_plus as plus
 
-OLD_PREFIXES = r"regression\.|notes\.|net\.|scales\.(?=frequencies|phases)"
+OLD_PREFIXES = r"regression\.|net\.|scales\.(?=frequencies|phases)"
 
 
 class OldCritic(plus.HMCNPlus):
@@ -25,7 +25,7 @@ class OldCritic(plus.HMCNPlus):
         vars(self).update(name=name)
         self.old = old
         self.old_weights = weights
-        weights = {re.sub(OLD_PREFIXES, "", key): weights[key] for key in weights}
+        weights = {re.sub(OLD_PREFIXES, "", key).replace("notes.", "kept_"): weights[key] for key in weights}
         rng = self.settings.rng("first weights")
         for net in "basic_critic", "meta_critic", "summary", "embed":
             if shapes := [weights[key].shape for key in weights if re.match(net + ".*weight", key)]:
@@ -35,16 +35,15 @@ class OldCritic(plus.HMCNPlus):
             self.lstm = LSTM(weights["lstm.weight_ih_l0"].shape[1], old["task_width"], rng)
         self.load_state_dict(weights, strict=False)
         self.requires_grad_(False)
-        self.stretch = 1 / (1 - old["gap"] * (1 - weights["scales.stop"][0, 0]))
-        self.values = torch.cat(
-            [self.scales.mean[..., -1], self.scales.value_spread, weights["scales.noise"]]
-        )
+        self.stretch = 1 / (1 - old["gap"] * (1 - self.scales.stop))
+        mean = self.scales.mean[..., -1]
+        self.values = torch.cat([mean, self.scales.value_spread, weights["scales.noise"]])
         self.even.zero_()
 
     def state_dict(self) -> dict:  # type: ignore[override]
         return self.old_weights
 
-    def net_of_fines(self, k: Tensor, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def net_of_fines(self, k: Tensor, states: Tensor, actions: Tensor) -> tuple:
         """Return Q and the features. There were no fines."""
         if self.name == "hmcn+":
             features = inputs = self.basic(states, actions)
@@ -70,7 +69,7 @@ class OldCritic(plus.HMCNPlus):
 class OldUnits(plus.Units):
     def update(self, steps: Steps) -> Steps:
         super().update(steps)
-        self.unit = self.largest.clamp(min=1e-30)
+        self.unit = self.sizes[:, :1].clamp(min=1e-30)
         return steps
 
 
@@ -90,7 +89,7 @@ class OldLSTM(plus.hmcn.Context):
         n_features = critic.meta_critic.weights[0].shape[1] - critic.settings.embedding
         self.gram = self.covariance = torch.eye(n_features).repeat(n, 1, 1).double()
 
-    def read(self, steps: Steps) -> tuple[Tensor, Tensor]:
+    def read(self, steps: Steps) -> tuple:
         critic = self.critic
         _, features = critic.net_of_fines(self.embedding(), *critic.inputs(steps))
         rows = features[:, :, 0].double() * steps.valid[..., None]
@@ -102,11 +101,8 @@ class OldLSTM(plus.hmcn.Context):
         if not self.critic.old.get("effects"):
             return super().trajectory(steps)[..., : self.critic.lstm.input_size]  # without the products
         scales = self.critic.scales
-        states, effects, terminated = scales.standard(scales.columns(steps)).tensor_split(
-            [scales.size, -1], -1
-        )
+        columns = scales.standard(scales.columns(steps))
+        states, effects, stops = columns.tensor_split([scales.size, -1], -1)
         actions = self.critic.actions.encode(steps.actions) / scales.action_spread
         products = (actions[..., None] * effects[:, :, None]).flatten(2)
-        return torch.dstack(
-            [states, actions, products, effects[..., -1:] * states, terminated * states, terminated]
-        )
+        return torch.dstack([states, actions, products, effects[..., -1:] * states, stops * states, stops])

@@ -1,8 +1,7 @@
 """Testing any learner on new tasks: `adapt` scores it, and `diagnose` says why."""
 
-import copy
-import math
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -42,7 +41,7 @@ def chunks(tasks: Tasks, order: Array, weights: int = 0) -> Iterator[Array]:
     per_task = (horizon + 1000) * (10 * size + 20 * actions.size + 100) + 8 * weights  # floats, roughly
     most = 32 if callable(getattr(tasks, "close", None)) else 256 if horizon == 1 else 128
     fitting = np.clip(2e8 // per_task, 3, most)  # so each chunk has two to swap k
-    for task in np.array_split(order, math.ceil(len(order) / fitting)):
+    for task in np.array_split(order, np.ceil(len(order) / fitting)):
         with closing(tasks):
             yield task
 
@@ -70,7 +69,8 @@ def exact_rewards(tasks: Any, task: Array, rng: Generator) -> Array | None:
         return None
     size, actions, _ = shape_of(tasks)
     claimed = np.array(tasks.expected_rewards(task.copy()), float)
-    if claimed.shape != (len(task), getattr(tasks, "n_actions", 0)) or size > 1000:
+    fits = actions.discrete and size <= 1000 and claimed.shape == (len(task), actions.size)
+    if not fits or not np.isfinite(claimed).all():
         return None
     rows = np.resize(np.arange(len(task)), 10_000)
     episodes = Episodes(tasks, task[rows], rng)
@@ -82,7 +82,7 @@ def exact_rewards(tasks: Any, task: Array, rng: Generator) -> Array | None:
     expected = claimed[rows, pulled]
     errors = episodes.returns - expected
     for sample in errors, errors * (expected - expected.mean()):
-        if not abs(sample.mean()) <= 5 * standard_error(sample):  # nor if it is NaN
+        if abs(sample.mean()) > 5 * standard_error(sample):
             return None
     return claimed
 
@@ -98,11 +98,10 @@ def adapt(
     """
     n = count_tasks(tasks)
     require(n > 1 or not shuffled, "shuffled embeddings need 2 tasks or more")
-    size, actions, horizon = shape_of(tasks)
-    learner = copy.copy(learner)
-    learner.horizon = horizon  # stage 1 may have had another
-    ours = f"{learner.n_observations} observations and {learner.actions}"
-    theirs = f"{size} observations and {actions}"
+    learner = copy(learner)
+    size, actions, learner.horizon = shape_of(tasks)  # stage 1 may have had another horizon
+    ours = f"{learner.n_observations} observations and {learner.actions.description}"
+    theirs = f"{size} observations and {actions.description}"
     require(ours == theirs, f"trained for {ours}, but the tasks have {theirs}")
     settings = learner.stage_2_settings(overrides | {"test_tasks": n})
     rng = settings.rng("stage 2")
@@ -166,10 +165,8 @@ def greedy_scores(critic: Critic, tasks: Tasks, embeddings: Tensor, settings: Se
     rng = settings.rng("scoring")
     scores = np.empty(len(tasks))
     for task in chunks(tasks, np.arange(len(tasks))):
-        k = embeddings[task.repeat(settings.score_episodes), None]
-        scores[task], _ = score(
-            partial(critic.greedy_actions, k, rng), tasks, task, settings.score_episodes, rng
-        )
+        policy = partial(critic.greedy_actions, embeddings[task.repeat(settings.score_episodes), None], rng)
+        scores[task], _ = score(policy, tasks, task, settings.score_episodes, rng)
     return scores
 
 
@@ -195,12 +192,10 @@ def diagnose(critic: Critic, tasks: Tasks, **overrides: Any) -> Diagnosis:
     require(isinstance(critic, Critic), f"{critic.name} has no embedding to diagnose")
     shuffled = adapt(critic, tasks, shuffled=True, **overrides).task_scores[-1]
     run = adapt(critic, tasks, **overrides)
-    actor = run.task_scores[-1]
     settings = critic.stage_2_settings(overrides)
     greedy = greedy_scores(critic, tasks, run.embeddings, settings)
-    random = random_scores(tasks, settings)
-    inferred, verdict = judge(actor, greedy, shuffled, random)
-    return Diagnosis(fmean(actor), fmean(greedy), fmean(shuffled), fmean(random), inferred, verdict)
+    scores = run.task_scores[-1], greedy, shuffled, random_scores(tasks, settings)
+    return Diagnosis._make([*map(fmean, scores), *judge(*scores)])
 
 
 def judge(actor: Array, greedy: Array, shuffled: Array, random: Array) -> tuple[bool, str]:

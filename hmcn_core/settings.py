@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.random import Generator
+from numpy.random import Generator, default_rng
 
 from .episodes import require
-
-Value = TypeVar("Value", bool, int, float)
-Self = TypeVar("Self", bound="Settings")
 
 UPGRADE = "write `import hmcn_plus as hmcn`, or run `python hmcn_plus.py`"
 OF_ONE_LEARNER = dict.fromkeys(["scaled", "actor_rate"], "is a setting of HMCN only: remove it")
@@ -26,7 +22,7 @@ ADVICE = OF_ONE_LEARNER | dict.fromkeys(
 )
 
 
-def setting(default: Value, meaning: str, low: float = 0, high: float = 1, **paper: Value) -> Value:
+def setting(default: float, meaning: str, low: float = 0, high: float = 1, **paper: float) -> Any:
     """Declare a setting with its limits and, where that differs, its `paper=` value."""
     return field(default=default, metadata={"help": meaning, "limits": (low, high), **paper})
 
@@ -49,15 +45,14 @@ class Settings:
             value = getattr(self, name)
             kind = type(getattr(type(self), name))
             low, high = about["limits"]
-            allowed = Real if kind is float else Integral, np.bool_
-            if not (isinstance(value, allowed) and low <= value <= high):
-                number = f"number from {low} to {high}"
-                wanted = {bool: "bool", int: f"whole {number}", float: number}[kind]
-                raise ValueError(f"{name} must be a {wanted}, not {value!r}")
+            numbers = Real if kind is float else Integral, np.bool_
+            wanted = {bool: "a bool", int: "a whole number", float: "a number"}[kind]
+            rule = f"{name} must be {wanted} from {low} to {high}, not {value!r}"
+            require(isinstance(value, numbers) and low <= value <= high, rule)
             object.__setattr__(self, name, kind(value))  # checkpoints hold no numpy scalars
 
     @classmethod
-    def about(cls) -> dict[str, Mapping]:
+    def about(cls) -> dict:
         """Return what `setting` said of each name. A subclass may give one a plain new default."""
         declared = {
             spec.name: spec.metadata for base in cls.__mro__[:-1] for spec in fields(base) if spec.metadata
@@ -65,7 +60,7 @@ class Settings:
         return {spec.name: declared[spec.name] for spec in fields(cls) if spec.init}
 
     @classmethod
-    def of(cls: type[Self], family: object, preset: str = "default", **overrides: Any) -> Self:
+    def of(cls, family: object, preset: str = "default", **overrides: Any) -> Any:
         """Return the defaults, overridden in turn by the family, the preset and the caller."""
         require(preset in ("default", "paper"), f"preset must be default or paper, not {preset!r}")
         values: dict = {}
@@ -88,11 +83,11 @@ class Settings:
         return {name: values[name] for name in values if name in known}
 
     @classmethod
-    def refuse_others(cls, names: Iterable[str]) -> None:
+    def refuse_others(cls, names: list | dict) -> None:
         for name in (ADVICE.keys() & names) - cls.about().keys():
             raise ValueError(f"{name} {ADVICE[name]}")
 
-    def but(self: Self, **overrides: Any) -> Self:
+    def but(self, **overrides: Any) -> Any:
         self.refuse_others(overrides)
         return replace(self, **overrides)
 
@@ -103,4 +98,4 @@ class Settings:
     def rng(self, purpose: str) -> Generator:
         """Return the random stream of one purpose. More scoring, say, then changes no trial."""
         purposes = "stage 1", "stage 2", "scoring", "random policy", "first weights", "fixed features"
-        return np.random.default_rng([self.seed, 1 + purposes.index(purpose)])
+        return default_rng([self.seed, 1 + purposes.index(purpose)])

@@ -138,7 +138,7 @@ def test_mamls_outer_step_stays_within_the_kl_limit(seed):
     assert 0 < maml.objective(maml.start, before, after, old)[1] <= 0.01
 
 
-@pytest.mark.parametrize("kind", [core.Discrete(3), core.Continuous(2)], ids=str)
+@pytest.mark.parametrize("kind", [core.episodes.Discrete(3), core.episodes.Continuous(2)], ids=str)
 def test_divergence_is_the_mean_log_ratio_of_what_explore_plays(kind):
     maml = baselines.MAML(1, kind, 1, baselines.Settings())
     old = torch.tensor([0.5, -0.2, 0.1])[: kind.size].expand(50_000, 1, -1)

@@ -438,7 +438,7 @@ def test_an_animation_shows_each_step_within_limits_that_hold_them_all(matplotli
 
     task = Drifting().given([9])
     panels = plots.new_figure("", 2).axes
-    frames = animations.episodes(panels, hmcn.HMCN.untrained(task, trials=1), task)
+    frames = animations.episodes(panels, hmcn.HMCN.untrained(task, trials=1), task, task.scene)
     assert [frame[0].get_xdata()[0] for frame in frames] == [0, 10, 20, 30]
     assert frames[-1][-1].get_text() == "after 1 trials: step 3, return 3"
     low, high = panels[0].get_xlim()

@@ -190,7 +190,7 @@ def test_one_file_under_two_names_is_refused(command, flags):
 def test_a_figure_of_many_curves_is_readable_and_shows_in_a_notebook():
     pytest.importorskip("matplotlib")
     entries = {f"a rather long name for row {row}": dict(scores=[[0, row]]) for row in range(33)}
-    figure = experiments.figure(dict(task="mine", trials=[0, 1], random=0, results=entries))
+    figure = experiments.figure(dict(task="mine", config={}, trials=[0, 1], random=0, results=entries))
     assert len({(line.get_color(), line.get_linestyle()) for line in figure.axes[0].lines}) == 34
     assert figure._repr_png_().startswith(b"\x89PNG")
     figure.draw_without_rendering()

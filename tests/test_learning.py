@@ -56,6 +56,23 @@ def test_a_wage_a_scale_or_a_larger_fine_changes_nothing_that_is_inferred(change
     np.testing.assert_allclose(first_actors(paid(Ending(), change)), first_actors(Ending()), atol=0.02)
 
 
+def test_a_reward_far_above_all_that_came_before_is_no_divergence():
+    class Late(exact.Hill):
+        pulls = []
+
+        def step(self, *arguments):
+            state, reward, *ends = super().step(*arguments)
+            self.pulls.append(1)
+            return state, reward * (1e9 if len(self.pulls) > 100 else 1), *ends
+
+    assert np.isfinite(hmcn_plus.meta_train(Late(), updates=8).history[-1]["loss"])
+
+
+def test_what_rounding_leaves_of_a_fine_is_no_unit_of_reward():
+    critic = hmcn_plus.meta_train(paid(exact.Mine(), lambda r, a, p: r.clip(max=0.2)), updates=1)
+    assert critic.sizes.min() > 0.1
+
+
 def test_a_wage_stays_where_it_is_the_signal():
     assert not hmcn_plus.meta_train(envs.CartPole(), updates=1, actors=1).even
 
@@ -63,12 +80,12 @@ def test_a_wage_stays_where_it_is_the_signal():
 @pytest.mark.parametrize("family", [exact.OffsetArms(), exact.ScaledArms(), exact.RareRichArms()], ids=type)
 def test_each_task_may_pay_in_its_own_way(family):
     best = family.sample(100, 1).best_scores()
-    assert np.mean(np.isclose(scores(family, 100), best)) >= 0.95
+    assert np.mean(np.isclose(scores(family, 100, updates=100), best)) >= 0.95
 
 
 @pytest.mark.parametrize(("family", "least"), [(exact.Hill(), 0.9), (brought.Pricing(), 68)], ids=type)
 def test_the_actor_reaches_the_top(family, least):
-    assert scores(family, 150).mean() > least
+    assert scores(family, 150, updates=80).mean() > least
 
 
 def test_the_best_continuous_action_is_sought_over_the_whole_range():
@@ -76,7 +93,7 @@ def test_the_best_continuous_action_is_sought_over_the_whole_range():
         x = actions[..., 0]
         return (-(((x - 0.7) / 0.2) ** 2)).exp() + 0.4 * (-(((x + 0.1) / 0.2) ** 2)).exp()
 
-    best = hmcn_plus.core.Continuous(1).best(q_of, 50, np.random.default_rng(0))
+    best = hmcn_plus.core.episodes.Continuous(1).best(q_of, 50, np.random.default_rng(0))
     assert best == pytest.approx(0.7, abs=0.03)
 
 

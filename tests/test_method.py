@@ -380,7 +380,7 @@ def test_each_round_has_fresh_actors_a_fresh_optimiser_and_an_empty_context():
 
 @pytest.mark.parametrize("n_states", [1, 15, 16, 40])
 def test_stacked_actors_equal_their_modules_on_few_states_and_on_many(n_states):
-    actors = core.Stack.fresh([3, 7, 5, 4], 2, core.Discrete(4), np.random.default_rng(0))
+    actors = core.Stack.fresh([3, 7, 5, 4], 2, core.episodes.Discrete(4), np.random.default_rng(0))
     actors.weights.data *= 8
     states = torch.arange(6.0 * n_states).sin().view(2, n_states, 3)
     expected = torch.stack([actors.module(i)(states[i]) for i in range(2)])

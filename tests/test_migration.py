@@ -33,6 +33,8 @@ def opened_whole(file, tmp_path):
     kept = vars(learner.settings) | learner.trained_on.get("retired_settings", {})
     assert old["settings"].items() <= kept.items()
     assert (learner.train_steps, learner.train_seconds) == (old["train_steps"], old["train_seconds"])
+    if "notes.states" in old["weights"] and hasattr(learner, "kept_states"):
+        assert learner.kept_states.equal(old["weights"]["notes.states"])
     assert learner.history == old.get("history", [])
     return learner
 

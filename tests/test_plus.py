@@ -165,10 +165,14 @@ def test_random_play_has_the_share_epsilon_and_some_long_runs():
     strayed = []
     for _ in range(200):
         policy(np.ones((500, 1), np.float32), np.ones(500, bool))
-        strayed.append(np.where(stage_1.straying, stage_1.random, -1))
+        strayed.append(np.where(stage_1.straying, stage_1.random.last, -1))
     late = np.array(strayed[-12:])
     assert np.mean(late >= 0) == pytest.approx(0.3, abs=0.03)
-    assert 1 <= np.sum((late == late[0]).all(0) & (late[0] >= 0)) < 25
+    lasting = (late == late[0]).all(0) & (late[0] >= 0)
+    assert lasting.mean() == pytest.approx(0.5 * 0.3 * 0.9**11, rel=0.5)
+    stage_1.updates = stage_1.settings.updates // 2
+    stage_1.start_round()
+    assert not stage_1.random.sticky.any()
 
 
 # Targets and teaching
@@ -254,7 +258,7 @@ def test_the_proposer_learns_the_best_action_among_many_numbers():
         def step(self, task, state, action, rng):
             return state, -np.square(action - 0.5).sum(1), np.ones(len(task), bool), False
 
-    critic = hmcn_plus.meta_train(Aim(), updates=60, actors=16, segment=8)
+    critic = hmcn_plus.meta_train(Aim(), updates=120, actors=32, segment=4)
     proposal = critic.propose(critic.new_context(1).embedding(), torch.zeros(1, 1, 2)).tanh()
     assert (proposal - 0.5).abs().mean() < 0.2  # untrained, it is 0.5 away
 

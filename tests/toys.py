@@ -109,7 +109,9 @@ def play(tasks, length=0, seed=0):
     """Play at random: `length` steps with restarts, or else one episode."""
     rng = np.random.default_rng(seed)
     discrete = hasattr(tasks, "n_actions")
-    actions = core.Discrete(tasks.n_actions) if discrete else core.Continuous(tasks.action_size)
+    actions = (
+        core.episodes.Discrete(tasks.n_actions) if discrete else core.episodes.Continuous(tasks.action_size)
+    )
     return core.rollout(
         core.Episodes(tasks, np.arange(len(tasks)), rng), core.random_policy(actions, rng), length
     )
