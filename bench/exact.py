@@ -213,14 +213,18 @@ def plain_currency() -> Currencies:
 
 
 class Walls(Currencies):
-    """The corridor, where pushing into either end is fined 100. That fine depends on the state."""
+    """The corridor, where pushing into either end is fined. That fine depends on the state."""
 
     n_actions = 3
+
+    def __init__(self, fine: float = 100) -> None:
+        super().__init__()
+        self.fine = fine
 
     def step(self, task: Array, state: Array, action: Array, rng: Generator) -> Step:
         wanted = state[:, 0] + 0.1 * (action - 1)
         place = wanted.clip(-1, 1)
-        reward = -abs(place - self.params[task, 0]) - 100 * (place != wanted)
+        reward = -abs(place - self.params[task, 0]) - self.fine * (place != wanted)
         return place[:, None], reward, np.zeros(len(task), bool), False
 
 

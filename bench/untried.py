@@ -1,4 +1,4 @@
-"""Families that were written after all tuning, and run once. Use them as `--task bench/untried.py:NAME`."""
+"""Families that took no part in tuning. Use them as `--task bench/untried.py:NAME`."""
 
 from __future__ import annotations
 

@@ -76,7 +76,7 @@ def overview(result: Result, brief: bool = False) -> Any:
     for axes, (xlabel, ylabel) in zip(figure.axes, panels):
         for x, rows, style in panels[xlabel, ylabel]:
             mean = np.mean(rows, 0)
-            axes.plot(x, mean, marker=".", markersize=3, **style)
+            axes.plot(x, mean, linewidth=1, **style)
             if len(rows) > 1:
                 half = [stats.t_interval(column)[1] for column in np.transpose(rows)]
                 axes.fill_between(x, mean - half, mean + half, lw=0, color=style["color"], alpha=0.1)

@@ -170,6 +170,7 @@ def test_random_play_has_the_share_epsilon_and_some_long_runs():
     assert np.mean(late >= 0) == pytest.approx(0.3, abs=0.03)
     lasting = (late == late[0]).all(0) & (late[0] >= 0)
     assert lasting.mean() == pytest.approx(0.5 * 0.3 * 0.9**11, rel=0.5)
+    stage_1.critic.horizon = 2
     stage_1.updates = stage_1.settings.updates // 2
     stage_1.start_round()
     assert not stage_1.random.sticky.any()
