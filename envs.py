@@ -77,7 +77,7 @@ class Family:
         params = np.array(params, ndmin=1)
         require(len(params) > 0, "a set of tasks must hold at least one")
         require(
-            not self.columns or params.shape[1:] == (len(self.columns),), f"a task is a row of {self.columns}"
+            not self.columns or params.shape[1:] >= (len(self.columns),), f"a task is a row of {self.columns}"
         )
         self.check(params)
         tasks = copy.copy(self)
@@ -389,7 +389,7 @@ class Gym(Family):
 
     Each running episode has an environment of its own, which then serves its task's next
     episode. `close()` closes them all, and the next `reset` builds new ones.
-    A row of the state is that environment's `Worker`, and its observation.
+    A row of the state is that environment's `Worker` and its observation. It is void once its episode ends.
     `observation` and `action` offer the two mappings, for a loop of your own.
     """
 
@@ -439,7 +439,7 @@ class Gym(Family):
         else:
             legal = len(row) == self.action_size and all(np.isfinite(row))
             require(legal, f"an action must be {self.action_size} finite numbers, not {action}")
-        return self.moves(row, [bounds_of(env or self)])[0]
+        return self.moves(row, [bounds_of(self if env is None else env)])[0]
 
     def draw(self, n: int, rng: Generator) -> Array:
         return rng.integers(2**63, size=n)

@@ -57,7 +57,7 @@ class Settings(hmcn.Settings):
     adapt_rate: float = 0.03
     adapt_steps: int = 384
     epsilon: float = 0.05
-    sticky: float = 0.9
+    sticky: float = 0.9  # in some of the tasks: see `Stage1.start_round`
     scaled: bool = field(default=True, init=False)  # these two are no settings here
     actor_rate: float = field(default=0.0, init=False)
 
@@ -203,7 +203,7 @@ class Units:
         self.unit = torch.ones(n, 1)
 
     def deviations(self, steps: Steps) -> Tensor:
-        """Return the rewards without fines, less the task's first if a wage changes nothing, [N, T]."""
+        """Return the rewards without fines, less the task's first if a constant changes nothing, [N, T]."""
         critic = self.critic
         rewards = steps.rewards + critic.actions.encode(steps.actions) @ critic.fines
         self.first = rewards[:, :1].where(self.first.isnan(), self.first)
@@ -241,7 +241,7 @@ class Context:
         self.units = Units(critic, n)
         n_features = critic.settings.basic_outputs
         self.gram = self.covariance = torch.eye(n_features).double().repeat(n, 1, 1)  # the prior
-        self.sums = torch.zeros(n, n_features, critic.n_outcomes + 2)
+        self.sums = torch.zeros(n, n_features, critic.n_outcomes + 2)  # of features x `columns`
 
     def read(self, steps: Steps) -> None:
         """Add to the sums. The rewards get two columns of their own, as their units may yet change."""
@@ -250,7 +250,7 @@ class Context:
         features, usual = basic.tensor_split([-critic.n_outcomes], -1)
         features = features * steps.valid[..., None]  # [N, T, F]
         surprises = critic.outcomes(steps._replace(rewards=0 * steps.rewards)) - usual
-        columns = torch.dstack([surprises, self.units.deviations(steps), steps.valid])
+        columns = torch.dstack([surprises, self.units.deviations(steps), steps.valid])  # [N, T, O + 2]
         precise = features.double()
         self.gram = self.gram.detach() + precise.mT @ precise
         self.covariance = torch.linalg.cholesky(self.gram.detach()).cholesky_inverse()
@@ -360,12 +360,14 @@ def targets(critic: HMCNPlus, k: Tensor, q: Tensor, judged: Tensor, steps: Steps
     following = judged.roll(-1, 1)
     cut = steps.ended & ~steps.terminated
     cut[:, -1] = True
-    times = cut.argsort(descending=True)[:, : cut.sum(1).max()]
+    times = cut.argsort(descending=True)[:, : cut.sum(1).max()]  # the cuts, and maybe a few more steps
     at = torch.arange(len(k))[:, None], times
     _, following[at], _ = critic.search(k, steps.next_states[at], rng)
+
+    # Head 1 is the cautious one. Its slip costs at most one step's noise, however large a fine may be.
     next_values = following.amax(2)
     slip = (next_values - following.mean(2)) / critic.stretch
-    next_values[..., 1] -= slip.minimum(critic.values[2])[..., 1]  # a fine is no more than a slip
+    next_values[..., 1] -= slip.minimum(critic.values[2])[..., 1]
 
     errors = steps.rewards[..., None] + critic.gammas * next_values * ~steps.terminated[..., None] - q
     errors += (1 - 1 / critic.stretch) * (q - judged.amax(2))
@@ -473,8 +475,8 @@ class Stage1(hmcn.Stage1):
         self.context = Context(self.critic, n)
         self.latest: Steps | None = None
 
-        # Lasting random moves find late rewards, but spoil good play. So ever fewer tasks have them, except
-        # in one step, where they teach what few different pulls can tell.
+        # Lasting random moves find late rewards, but spoil good play. So half the tasks have them at first,
+        # and none from the middle on. One-step families keep them, to learn what a few different pulls tell.
         progress = self.updates / self.settings.updates * (self.critic.horizon > 1)
         sticky = self.settings.sticky * (np.arange(n) / n < 0.5 - progress)
         self.random = core.RandomActions(n, self.critic.actions, sticky, self.rng)

@@ -56,7 +56,7 @@ def episodes(panels: list, critic: Any, task: Any, scene: Any) -> list:
         for frame, now in zip(frames, moments.clip(max=len(observations) - 1)):
             axes.set_prop_cycle(None)  # a line without a colour gets the same one in each frame
             for line in scene(0, observations, now):
-                frame += axes.plot(*line, markersize=10, linewidth=2)
+                frame += axes.plot(*line, markersize=10)
             text = f"after {trials} trials: step {now}, return {steps.rewards[0, :now].sum():.3g}"
             frame.append(caption(axes, text))
     return frames
@@ -72,7 +72,7 @@ def policy_bars(axes: Any, critic: Any, task: Any) -> list:
     (observation,) = Episodes(task, FIRST, critic.settings.rng("scoring")).observations  # `adapt` closes it
     axes.set(xlabel="action, with a dot for its expected reward", ylabel="chance that the actor picks it")
     if getattr(task, "expected_rewards", None):
-        axes.twinx().plot(task.expected_rewards(FIRST).T, "ko")
+        axes.twinx().plot(task.expected_rewards(FIRST)[0], "ko")
     budget = critic.settings.trials
     frames = []
     for trials in sorted({*range(budget)[:5], budget // 2, budget}):  # most changes come early

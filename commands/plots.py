@@ -122,7 +122,7 @@ def embeddings(heading: str, k: np.ndarray, labels: dict) -> Any:
     for axes, name in zip(figure.axes, labels):
         words, codes = np.unique(labels[name], return_inverse=True)
         numeric = words.dtype.kind in "biuf"
-        dots = axes.scatter(first, second, c=labels[name] if numeric else codes, s=14)
+        dots = axes.scatter(first, second, c=labels[name] if numeric else codes)
         bar = figure.colorbar(dots, label=literal(name))
         if not numeric:
             bar.set_ticks(range(len(words)), labels=list(map(literal, words)))

@@ -72,7 +72,7 @@ def name_of(task: Any) -> str:
 
 def split(task: str) -> tuple[Path, str]:
     """Split FILE.py:NAME at its last colon, since a Windows drive has one too."""
-    require(not task.isdecimal(), f"{task} is no family; for a number of tasks, use --test-tasks {task}")
+    require(not task.isdecimal(), f"{task} is no family; for a number of new tasks, use --test-tasks {task}")
     file, _, name = task.rpartition(":")
     require(file and name.isidentifier(), f"unknown task {task!r}: choose from {CHOICES}")
     return Path(file).expanduser().resolve(), name

@@ -25,6 +25,8 @@ def rebuild(saved: dict) -> object:
     if saved["hmcn_format"] == 1:
         upgrade(saved)
     old = saved["trained_on"].get("retired_settings", {}) | saved["settings"]
+    if "lstm_width" in old:  # it is of format 1, though it may have been saved again with another default
+        old["sines"] = 0
     name = name_today(saved["name"], old)
     departs = name in ("hmcn+", "mc+")  # AC has no weights, so AC+ can only be AC again
     kind = import_module(".old_critic", __package__).OldCritic if departs else kind_of(saved["name"])
@@ -46,7 +48,7 @@ def rebuild(saved: dict) -> object:
 def upgrade(saved: dict) -> None:
     """Put a checkpoint of format 1 in the terms of format 2."""
     settings = saved["settings"]
-    settings.update(task_width=settings["lstm_width"], kept_states=0, sines=0)
+    settings.update(task_width=settings["lstm_width"], kept_states=0)
     weights = {name.replace("embed.", "embed.0."): tensor for name, tensor in saved["weights"].items()}
     mean = weights["scales.mean"][0]
     spread = weights["scales.spread"][0]

@@ -67,8 +67,9 @@ def test_format_1_gives_the_same_k_and_q(task, preset, algorithm, tmp_path):
     assert np.isfinite(hmcn.adapt(learner, tasks, trials=1, adapt_steps=1, score_episodes=1).scores).all()
 
 
-def test_a_critic_of_format_1_still_teaches():
-    critic = hmcn.load(ONE / "bandit-hmcn-default.pt")
+@pytest.mark.parametrize("file", [ONE / "bandit-hmcn-default.pt", THREE / "format-1-saved-again.pt"])
+def test_a_critic_of_format_1_still_teaches(file):
+    critic = hmcn.load(file)
     assert hmcn.adapt(critic, envs.Bandit(4).sample(300, seed=1)).scores[-1] > 0.44
 
 
