@@ -64,7 +64,7 @@ def main() -> None:
         columns = [hmcn.adapt(critic, tasks).task_scores[-1]]
         for from_log in False, True:
             columns.append(np.array([live_score(critic, tasks, i, from_log) for i in range(n)]))
-        digits = tables.digits_for(columns[0])
+        digits = 3 if name == "bandit" else 2
         rows.append([algorithm, name, n, *(tables.mean_and_interval(scores, digits) for scores in columns)])
     print(tables.table(["learner", "family", "tasks", "adapt", "Agent", "Agent, from a random log"], rows))
 
