@@ -168,7 +168,8 @@ def main() -> None:
     os.chdir(ROOT)  # the families' files are named from here
     stored = json.loads(file.read_bytes()) if file.exists() else {}
     if not args.show:
-        runs = ROOT / "report/runs"  # so that it goes on after a stop
+        # Stored runs let it go on after a stop. They hold more than other scripts' runs, so they lie apart.
+        runs = ROOT / "report/suite-runs"
         for folder in runs, file.parent:
             folder.mkdir(parents=True, exist_ok=True)
         plan: list = [{column: measure(name, column) for column in args.columns} for name in args.families]
